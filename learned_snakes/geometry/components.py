@@ -1,0 +1,38 @@
+"""Connected components in torch, so that a mask stays on its device."""
+
+import torch
+from torch import Tensor
+
+
+def label_components(mask: Tensor) -> Tensor:
+    """Give each face-connected part of a 3D mask a positive number of its own, and the background 0."""
+    # Runs along the last axis are the nodes of a graph; runs that lie side by side are joined.
+    mask = mask.contiguous()
+    starts = mask.clone()
+    starts[..., 1:] &= ~mask[..., :-1]
+    runs = starts.flatten().cumsum(0, dtype=torch.int32).view(mask.shape) * mask
+    pairs = []
+    for here, there in (((slice(-1),), (slice(1, None),)), ((slice(None), slice(-1)), (slice(None), slice(1, None)))):
+        meet = (mask[here] & mask[there] & (starts[here] | starts[there])).nonzero(as_tuple=True)
+        pairs.append(torch.stack([runs[here][meet], runs[there][meet]]))
+    edges = torch.cat(pairs, 1).long()
+    root = torch.arange(int(runs.max()) + 1, device=mask.device)
+    while not torch.equal(*(ends := root[edges])):
+        root.scatter_reduce_(0, ends.amax(0), ends.amin(0), "amin")
+        while not torch.equal(root, above := root[root]):
+            root = above
+    return root.int().index_select(0, runs.flatten()).view(mask.shape)
+
+
+def largest_component(mask: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The part with the most cells, or with the largest sum of ``weights``."""
+    labels = label_components(mask)
+    totals = torch.bincount(labels.flatten(), None if weights is None else weights.flatten())
+    totals[0] = 0
+    return mask & (labels == totals.argmax())
+
+
+def fill_holes(mask: Tensor) -> Tensor:
+    """Add the background that is cut off from the grid's edge."""
+    labels = label_components(torch.nn.functional.pad(~mask, (1,) * 6, value=True))
+    return labels[1:-1, 1:-1, 1:-1] != labels[0, 0, 0]

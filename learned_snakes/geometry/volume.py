@@ -1,0 +1,164 @@
+"""Voxel grids placed in the world, and sampling from them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn import functional
+
+# Headers hold float32 values. This slack, in cells, keeps their rounding from changing a grid's size.
+SLACK = 1e-3
+
+
+def transform_points(matrix: np.ndarray, points: Tensor) -> Tensor:
+    """Apply a 4 x 4 affine to points of shape (..., 3)."""
+    rows = points.new_tensor(matrix[:3].T)
+    return torch.addmm(rows[3], points.reshape(-1, 3), rows[:3]).view(points.shape)
+
+
+@dataclass(frozen=True)
+class Box:
+    """A box along the world's axes."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @staticmethod
+    def around(points: Tensor) -> Box:
+        flat = points.reshape(-1, 3).T.contiguous()
+        return Box(np.array(flat.amin(1).tolist()), np.array(flat.amax(1).tolist()))
+
+    @property
+    def centre(self) -> np.ndarray:
+        return (self.low + self.high) / 2
+
+    @property
+    def corners(self) -> np.ndarray:
+        return np.array(list(itertools.product(*zip(self.low, self.high, strict=True))))
+
+    def grown(self, margin: ArrayLike) -> Box:
+        return Box(self.low - np.asarray(margin), self.high + np.asarray(margin))
+
+    def within(self, other: Box) -> Box:
+        return Box(np.clip(self.low, other.low, other.high), np.clip(self.high, other.low, other.high))
+
+    def mapped(self, matrix: np.ndarray) -> Box:
+        """The smallest box that holds this one after an affine map."""
+        corners = self.corners @ matrix[:3, :3].T + matrix[:3, 3]
+        return Box(corners.min(0), corners.max(0))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A lattice of cells. ``affine`` takes a cell's index to the position of its centre."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+    @staticmethod
+    def covering(box: Box, pitch: ArrayLike) -> Grid:
+        """The grid along the world's axes that starts at the box's low corner and reaches its high one."""
+        steps = np.broadcast_to(np.asarray(pitch, float), 3)
+        affine = np.diag([*steps, 1.0])
+        affine[:3, 3] = box.low
+        return Grid(tuple(int(n) + 1 for n in np.ceil((box.high - box.low) / steps - SLACK)), affine)
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def cell_volume(self) -> float:
+        return float(abs(np.linalg.det(self.affine[:3, :3])))
+
+    @property
+    def box(self) -> Box:
+        """The box round all cell centres."""
+        return Box(np.zeros(3), np.array(self.shape) - 1.0).mapped(self.affine)
+
+    def to_world(self, index: Tensor) -> Tensor:
+        return transform_points(self.affine, index.float())
+
+    def to_index(self, points: Tensor) -> Tensor:
+        return transform_points(np.linalg.inv(self.affine), points)
+
+    def to_unit_cube(self, points: Tensor) -> Tensor:
+        """Positions as ``grid_sample`` takes them: -1..1 across the grid, last axis first."""
+        size = np.array(self.shape)
+        scale = np.diag([*(2 / size), 1.0])
+        scale[:3, 3] = 1 / size - 1
+        return transform_points((scale @ np.linalg.inv(self.affine))[[2, 1, 0, 3]], points)
+
+    def contains(self, points: Tensor) -> Tensor:
+        return (self.to_unit_cube(points).abs() <= 1 + 1e-5).all(-1)
+
+    def points(self, device: torch.device) -> Tensor:
+        """Every cell's centre, shape (X, Y, Z, 3)."""
+        columns = torch.tensor(self.affine[:3].T, dtype=torch.float32, device=device)
+        x, y, z = (torch.arange(n, device=device)[:, None] * columns[axis] for axis, n in enumerate(self.shape))
+        return (x[:, None] + y + columns[3])[:, :, None] + z
+
+    def region(self, box: Box) -> tuple[slice, ...]:
+        """The index ranges that cover a box; never empty."""
+        index, last = box.mapped(np.linalg.inv(self.affine)), np.array(self.shape) - 1
+        low, high = np.clip(np.floor(index.low + SLACK), 0, last), np.clip(np.ceil(index.high - SLACK), 0, last)
+        return tuple(slice(int(a), int(b) + 1) for a, b in zip(low, high, strict=True))
+
+
+@dataclass(frozen=True)
+class Volume:
+    """Values on a grid: ``data`` is (X, Y, Z) or (channels, X, Y, Z)."""
+
+    data: Tensor
+    affine: np.ndarray
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(tuple(self.data.shape[-3:]), self.affine)
+
+    def holding(self, data: Tensor) -> Volume:
+        """Other values on the same grid."""
+        return Volume(data, self.affine)
+
+    def part(self, region: Sequence[slice]) -> Volume:
+        """A view of some index ranges, in the same place in the world."""
+        shift = np.eye(4)
+        shift[:3, 3] = [r.start for r in region]
+        return Volume(self.data[(..., *region)], self.affine @ shift)
+
+    def crop(self, box: Box) -> Volume:
+        return self.part(self.grid.region(box))
+
+    def sample(self, points: Tensor) -> Tensor:
+        """Trilinear values at points (B, ..., 3), channels first. Past an edge, the edge's values go on."""
+        batch = len(points)  # the CPU kernel gives each thread whole batch entries
+        source = self.data.reshape(1, -1, *self.data.shape[-3:]).expand(batch, -1, -1, -1, -1)
+        where = self.grid.to_unit_cube(points).reshape(batch, 1, 1, points.shape[1:-1].numel(), 3)
+        values = functional.grid_sample(source, where, padding_mode="border", align_corners=False)
+        return values.transpose(0, 1).reshape(*self.data.shape[:-3], *points.shape[:-1])
+
+    def nearest(self, points: Tensor) -> Tensor:
+        """The stored value of the cell nearest to each point (..., 3)."""
+        index = self.grid.to_index(points).round().long()
+        return self.data[tuple(index[..., axis].clamp(0, n - 1) for axis, n in enumerate(self.grid.shape))]
+
+    def resampled(self, grid: Grid) -> Volume:
+        return Volume(self.sample(grid.points(self.data.device)), grid.affine)
+
+
+def occupied_region(mask: Tensor) -> tuple[slice, ...]:
+    """The index ranges round the non-zero cells of a mask that has some."""
+    rows, columns = mask.amax(2), mask.amax(0)
+    found = (profile.nonzero() for profile in (rows.amax(1), rows.amax(0), columns.amax(0)))
+    return tuple(slice(int(index[0]), int(index[-1]) + 1) for index in found)
+
+
+def occupied_box(mask: Volume) -> Box:
+    """The box round the non-zero cells of a mask that has some."""
+    return mask.part(occupied_region(mask.data)).grid.box

@@ -1,0 +1,1 @@
+"""What users get beside a mask: measurements, pictures, meshes and the cohort report."""

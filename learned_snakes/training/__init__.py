@@ -1,0 +1,1 @@
+"""Training both networks on samples made on the fly."""

@@ -1,0 +1,78 @@
+"""Random changes to samples. A scan is never warped: the positions that sample it are."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+from torch.nn import functional
+
+# The tone curve's knots in HU: the floor, fat, unenhanced tissue, enhanced tissue, bone. The ends stay put.
+KNOTS = (-125.0, -80.0, 35.0, 200.0, 275.0)
+
+
+class Luck:
+    """Seeded random numbers, as Python values or as tensors on a device."""
+
+    def __init__(self, seed: Sequence[int], device: torch.device) -> None:
+        self.numbers = np.random.default_rng(seed)
+        self.device = device
+        self.generator = torch.Generator(device).manual_seed(int(self.numbers.integers(2**62)))
+
+    def hits(self, probability: float) -> bool:
+        return bool(self.numbers.random() < probability)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator, device=self.device)
+
+    def uniform(self, count: int, low: float, high: float, probability: float = 1.0) -> Tensor:
+        """Values of shape (count, 1, 1, 1); each is 0 unless its chance comes up."""
+        values = self.numbers.uniform(low, high, count) * (self.numbers.random(count) < probability)
+        return torch.tensor(values, dtype=torch.float32, device=self.device).view(-1, 1, 1, 1)
+
+    def smooth(self, shape: Sequence[int], knots: int) -> Tensor:
+        """Noise (N, C, h, w) that is interpolated between ``knots`` values along each of h and w."""
+        coarse = self.normal(*shape[:2], knots, knots)
+        return functional.interpolate(coarse, tuple(shape[2:]), mode="bilinear", align_corners=True)
+
+    def pose(self, degrees: float, scale: float) -> np.ndarray:
+        """A 3 x 3 map that turns by about ``degrees`` round each axis and stretches by up to about ``scale``."""
+        turn = Rotation.from_rotvec(self.numbers.normal(0, degrees, 3), degrees=True).as_matrix()
+        return turn * np.exp(self.numbers.uniform(-scale, scale) + self.numbers.uniform(-scale, scale, 3) / 2)
+
+
+def vary_appearance(hu: Tensor, organ: Tensor, level: float, noise: float, luck: Luck) -> tuple[Tensor, Tensor]:
+    """Give samples (N, C, h, w) another contrast phase, tone and noise. Return them and the organ's new level.
+
+    ``organ`` is the organ's share of each sample, and ``noise`` the largest standard deviation added, in HU.
+    """
+    count = len(hu)
+    uptake = luck.uniform(count, -30, 45, 0.3)
+    mottle = functional.avg_pool1d(
+        luck.smooth((count, hu.shape[1] + 2, *hu.shape[2:]), hu.shape[2] // 3).flatten(2).mT, 3, 1
+    )
+    hu = hu + organ * (uptake + mottle.mT.reshape(hu.shape) * luck.uniform(count, 0, 70, 0.15))
+
+    tissue = luck.uniform(count, -15, 15)
+    enhanced = tissue + luck.uniform(count, -40, 45)
+    enhanced = torch.where(luck.uniform(count, 1, 1, 0.3) > 0, tissue + luck.uniform(count, -155, -70), enhanced)
+    shifts = [0 * tissue, luck.uniform(count, -20, 25), tissue, enhanced, 0 * tissue]
+
+    def toned(values: Tensor) -> Tensor:
+        result = values.clone()
+        for k in range(len(KNOTS) - 1):
+            result += (shifts[k + 1] - shifts[k]) * ((values - KNOTS[k]) / (KNOTS[k + 1] - KNOTS[k])).clamp(0, 1)
+        return result
+
+    shading = luck.smooth((count, 1, *hu.shape[2:]), 5) * luck.uniform(count, 0, 12, 0.3)
+    grain = luck.normal(*hu.shape) * luck.uniform(count, 0, noise, 0.6)
+    return toned(hu) + shading + grain, toned(level + uptake) + 4 * luck.normal(count, 1, 1, 1)
+
+
+def remove_organ(hu: Tensor, organ: Tensor, luck: Luck) -> Tensor:
+    """Paint the organ out of samples (N, C, h, w), with plain fat or with a texture like bowel."""
+    count = len(hu)
+    texture = luck.smooth((count, 1, *hu.shape[2:]), hu.shape[2] // 3) * luck.uniform(count, 50, 120, 0.4)
+    fill = (luck.uniform(count, -125, 5) + texture).clamp(min=KNOTS[0])
+    return torch.lerp(hu, fill.expand_as(hu), (organ * luck.uniform(count, 1, 4)).clamp(max=1))

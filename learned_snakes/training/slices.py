@@ -1,0 +1,116 @@
+"""Training samples and loss for the coarse network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from learned_snakes.geometry.slices import VIEWS, slice_offsets
+from learned_snakes.networks import LearnedSnakes
+from learned_snakes.training.augment import Luck, remove_organ, vary_appearance
+from learned_snakes.training.cases import Case
+from learned_snakes.transforms.coarse import MIRRORED, ORGAN, CoarseMaskd
+
+
+@dataclass
+class SliceTask:
+    """Crops of slices, warped and recoloured. Lengths here are in the network's pixels.
+
+    Args:
+        pixels: in one step's batch; 0 leaves the coarse network as it is.
+        sizes: the crops' sides; each step draws one.
+        degrees: the spread of their rotation.
+        mirrored: the share of axial crops that are mirrored, to teach the network to notice that.
+        removed: the share with the organ painted out.
+        cut: the share from a scan that ends near the organ.
+    """
+
+    coarse: CoarseMaskd
+    pixels: int = 28_000
+    sizes: Sequence[int] = (48, 48, 48, 64, 72)
+    degrees: float = 10.0
+    mirrored: float = 0.2
+    removed: float = 0.06
+    cut: float = 0.25
+    learning_rate: float = 2e-3
+
+    @property
+    def active(self) -> bool:
+        return self.pixels > 0
+
+    def batch(self, cases: Sequence[Case], odds: np.ndarray, network: LearnedSnakes, luck: Luck) -> list[Tensor]:
+        """Inputs (N, 3, h, w), and targets and their weights (N, channels, h, w)."""
+        size = int(luck.numbers.choice(self.sizes))
+        chosen = luck.numbers.choice(len(cases), max(2, round(self.pixels / size**2)), p=odds)
+        return [
+            torch.stack(part)
+            for part in zip(*(self._sample(cases[k], size, network, luck) for k in chosen), strict=True)
+        ]
+
+    def _sample(self, case: Case, size: int, network: LearnedSnakes, luck: Luck) -> tuple[Tensor, Tensor, Tensor]:
+        views, channels = self.coarse.views, network.coarse.out_channels
+        view = views[0] if luck.hits(0.3) else str(luck.numbers.choice(views))
+        flipped = channels > MIRRORED and view == "axial" and luck.hits(self.mirrored)
+        points = self._positions(case, view, size, flipped, luck)
+        if luck.hits(0.2):  # thick slices
+            reach = points.new_tensor([0, 0, luck.numbers.uniform(0.3, 0.7) * self.coarse.cell[2]])
+            values = (case.small.sample(points + reach) + case.small.sample(points - reach)) / 2
+        else:
+            values = case.small.sample(points)
+        hu, organ, others = values[:1], values[1:2], values[2:]
+        others = others * (1 - organ)
+        hu = hu + (others * luck.uniform(len(others), -40, 50, 0.35)).sum(0)
+        if luck.hits(self.removed):
+            hu, organ = remove_organ(hu, organ, luck), 0 * organ
+        hu = vary_appearance(hu, organ, case.level, 10, luck)[0][0]
+
+        target, weight = hu.new_zeros(2, channels, size, size)
+        if flipped:  # organs are only learnt the right way round: their sides help to tell them apart
+            target[MIRRORED] = 1
+        else:
+            known = others[: max(channels - 2, 0), 1]
+            target[ORGAN], weight[ORGAN] = organ[0, 1], 1
+            target[2 : 2 + len(known)], weight[2 : 2 + len(known)] = known, 1
+        if channels > MIRRORED and view == "axial":
+            weight[MIRRORED] = hu[1] > network.window[0] + 60
+        return network.scaled(hu), target, weight
+
+    def _positions(self, case: Case, view: str, size: int, flipped: bool, luck: Luck) -> Tensor:
+        rng, cell, box = luck.numbers, self.coarse.cell, case.small.grid.box
+        organ = case.pivots.mean(0)
+        if view == "axial" and luck.hits(0.4):  # anywhere in the scan, as scouting looks
+            centre = organ.new_tensor(box.centre + (box.high - box.low) * rng.uniform(-0.5, 0.5, 3) * [0.4, 0.3, 1])
+        else:
+            spread = np.full(3, size / 10)
+            spread[VIEWS[view][0]] = 2.5
+            anchor = torch.lerp(case.pivots[rng.integers(len(case.pivots))], organ, rng.uniform(0, 0.3))
+            centre = anchor + organ.new_tensor(rng.normal(0, spread) * cell)
+        pose = luck.pose(self.degrees, 0.2) * [-1 if flipped else 1, 1, 1]
+        pixel = organ.new_tensor(cell)
+        offsets = slice_offsets(view, (size, size), cell, self.coarse.context, luck.device) / pixel
+        warp = luck.smooth((1, 3, size, size), size // 10).movedim(1, -1) * rng.uniform(0, 1.3)
+        points = centre + (offsets @ organ.new_tensor(pose.T) + warp) * pixel
+        if luck.hits(0.4):  # a smaller or a larger organ
+            away = points - organ
+            reach = (case.pivots - organ).square().sum(1).mean()
+            points = points + rng.uniform(-0.35, 0.6) * away * torch.exp(-away.square().sum(-1, True) / (3 * reach))
+        if luck.hits(self.cut):
+            low, high = case.pivots.amin(0), case.pivots.amax(0)
+            margins = rng.uniform(0, 6, (2, 3)) * cell if luck.hits(0.5) else np.full((2, 3), np.inf)
+            if np.isinf(margins[0, 0]) or luck.hits(0.2):
+                margins[rng.integers(2), 2] = -rng.uniform(0, 0.7) * float(high[2] - low[2])
+            points = points.clamp(low - organ.new_tensor(margins[0]), high + organ.new_tensor(margins[1]))
+        return points
+
+    def loss(self, network: LearnedSnakes, inputs: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        """Cross-entropy plus soft Dice over the batch; the channels after the organ's count for less."""
+        logits, axes = network.coarse(inputs).float(), (0, 2, 3)
+        entropy = functional.binary_cross_entropy_with_logits(logits, target, weight, reduction="none").mean(axes)
+        found, true = logits.sigmoid() * weight, target * weight
+        overlap = (2 * (found * true).sum(axes) + 20) / ((found.square() + true.square()).sum(axes) + 20)
+        channel = torch.arange(len(entropy), device=entropy.device)
+        losses = torch.where(channel == MIRRORED, 2 * entropy, 4 * entropy + 1 - overlap)
+        return (losses * torch.where(channel == ORGAN, 1.0, 0.25)).sum()

@@ -1,0 +1,59 @@
+"""Steps that turn evolved rays into a solid."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from learned_snakes.geometry.alpha_shape import alpha_shell, log_density
+from learned_snakes.geometry.components import fill_holes, largest_component
+from learned_snakes.geometry.surface import boundary
+from learned_snakes.geometry.volume import Box, Grid, Volume, occupied_box
+from learned_snakes.geometry.votes import vote
+from learned_snakes.transforms.coarse import one_solid
+from learned_snakes.transforms.step import State, Step
+
+
+@dataclass
+class VoteVoxelized(Step):
+    """Average the last iteration's signed distances on a grid; the organ is where the mean is positive.
+
+    Args:
+        spacing: of that grid.
+        margin: how far the grid reaches past the organ found so far.
+        prior_weight: the say of the field found so far, where a ray in a patch's middle has about 1.
+    """
+
+    spacing: float = 1.5
+    margin: float = 10.0
+    prior_weight: float = 0.05
+
+    def update(self, state: State) -> State:
+        field = state["field"]
+        box = occupied_box(field.holding(field.data > 0)).grown(self.margin).within(state["image"].grid.box)
+        prior = field.resampled(Grid.covering(box, self.spacing))
+        return {"field": one_solid(vote(state["readings"][-1], prior, self.prior_weight))}
+
+
+@dataclass
+class AlphaShapeVoxelized(Step):
+    """The paper's reconstruction: drop isolated ray ends, voxelize their alpha shape, keep the largest part, fill it.
+
+    Args:
+        alpha: the largest circumradius of a tetrahedron, in cells.
+        log_likelihood: the least density of a kept cell.
+        spacing: the cells' size, which is also the kernel's bandwidth.
+    """
+
+    alpha: float = 2.0
+    log_likelihood: float = -14.0
+    spacing: float = 1.0
+
+    def update(self, state: State) -> State:
+        ends, scan = state["rays"].ends.view(-1, 3), state["image"].grid
+        box = Box.around(ends).grown(2 * self.spacing)
+        box = Box(scan.box.low + np.floor((box.low - scan.box.low) / self.spacing) * self.spacing, box.high)
+        grid = Grid.covering(box.within(scan.box), self.spacing)
+        shell = alpha_shell(log_density(grid.to_index(ends), grid.shape) >= self.log_likelihood, self.alpha)
+        solid = fill_holes(largest_component(shell))
+        # The shell straddles the boundary, so its outer layer lies outside the organ.
+        return {"field": one_solid(Volume((solid & ~boundary(solid)) * 2.0 - 1, grid.affine))}

@@ -1,0 +1,1 @@
+"""What the configs run: the inferer, cohort inference and evaluation."""

@@ -1,0 +1,93 @@
+"""The inferer: it runs the configured steps with the network that it is handed."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.inferers import Inferer
+from torch import Tensor
+
+from learned_snakes.errors import InputError
+from learned_snakes.geometry.rays import Readings
+from learned_snakes.geometry.volume import Volume, occupied_box
+from learned_snakes.networks import LearnedSnakes
+from learned_snakes.transforms.step import NoOrgan, State
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """A scan's result. The fields are in RAS millimetres, and None where no organ was found."""
+
+    scan: Volume
+    coarse: Volume | None
+    field: Volume | None
+    readings: Sequence[Readings]  # in the steps' own frame
+    to_world: np.ndarray  # from that frame to RAS millimetres
+    seconds: dict[str, float]  # for each kind of step
+
+    @property
+    def mirrored(self) -> bool:
+        return bool(np.linalg.det(self.to_world) < 0)
+
+    def region(self, field: Volume) -> tuple[slice, ...]:
+        """The scan's index ranges that hold a field's inside."""
+        return self.scan.grid.region(occupied_box(field.holding(field.data > 0)).grown(field.grid.spacing.max()))
+
+    def mask(self, field: Volume | None) -> Tensor:
+        """A field's inside on the scan's own grid, as uint8 in the scan's memory order."""
+        mask = torch.zeros_like(self.scan.data, dtype=torch.uint8)
+        if field is not None:
+            region = self.region(field)
+            mask[region] = field.resampled(self.scan.part(region).grid).data > 0
+        return mask
+
+    def __deepcopy__(self, memo: object) -> "Segmentation":
+        return self  # a MetaTensor copies its metadata freely, and this holds the whole scan
+
+
+class SnakesInferer(Inferer):
+    """Run ``start`` once and ``cycle`` ``rounds`` times, each round seeded on the last one's solid.
+
+    The result is a uint8 mask on the input's grid; its ``meta["segmentation"]`` is a ``Segmentation``.
+    """
+
+    def __init__(
+        self, start: Sequence[Callable[[State], State]], cycle: Sequence[Callable[[State], State]], rounds: int = 1
+    ) -> None:
+        self.start, self.cycle, self.rounds = start, cycle, rounds
+
+    def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> MetaTensor:
+        if not isinstance(inputs, MetaTensor) or inputs.shape[:-3] != (1, 1):
+            raise InputError(f"expected one scan in HU, as a MetaTensor (1, 1, X, Y, Z), not {tuple(inputs.shape)}")
+        result = self.segment(Volume(inputs.as_tensor()[0, 0], inputs.affine.reshape(4, 4).numpy()), network)
+        began = time.perf_counter()
+        output = MetaTensor(result.mask(result.field)[None, None]).copy_meta_from(inputs)
+        output.meta["segmentation"] = result
+        result.seconds["mask"] = time.perf_counter() - began
+        return output
+
+    @torch.no_grad()
+    def segment(self, scan: Volume, network: LearnedSnakes) -> Segmentation:
+        if not network.trained_steps:
+            raise InputError("the network is untrained: its weights were not loaded")
+        state: State = {"image": scan, "network": network.eval()}
+        seconds: dict[str, float] = defaultdict(float)
+        coarse = None
+        try:
+            for number, step in enumerate([*self.start, *list(self.cycle) * self.rounds], 1):
+                began = time.perf_counter()
+                state = step(state)
+                seconds[type(step).__name__] += time.perf_counter() - began
+                if number == len(self.start):
+                    coarse = state["field"]
+            field = state["field"]
+        except NoOrgan:
+            field = None
+        to_world = scan.affine @ np.linalg.inv(state["image"].affine)
+        coarse, field = (None if v is None else Volume(v.data, to_world @ v.affine) for v in (coarse, field))
+        return Segmentation(scan, coarse, field, state.get("readings", ()), to_world, dict(seconds))
