@@ -5,8 +5,11 @@ import math
 
 import numpy as np
 import torch
+from scipy import ndimage
 from scipy.spatial import Delaunay
 from torch import Tensor
+
+from learned_snakes.geometry.components import fill_holes
 
 JITTER = 1e-3  # lattice points lie on common spheres, where the triangulation is ambiguous and slow
 
@@ -55,3 +58,22 @@ def alpha_shell(cells: Tensor, alpha: float) -> Tensor:
         for j in range(parts + 1 - i):
             shell[tuple(np.rint(np.array([i, j, parts - i - j]) / parts @ faces).astype(int).T)] = True
     return torch.from_numpy(shell).to(cells.device)
+
+
+def fill_shell(shell: Tensor, guess: Tensor) -> Tensor:
+    """The solid that a shell encloses. ``guess`` is a rough mask of it.
+
+    Where the scan cuts the organ or no ray arrived, the shell is open and plain filling would leave it hollow.
+    A watershed then closes each opening at its narrowest.
+    """
+    solid = fill_holes(shell)
+    if (solid & guess).sum() > 0.9 * guess.sum():
+        return solid
+    from skimage.segmentation import watershed
+
+    clearance, inside = ndimage.distance_transform_edt(~shell.cpu().numpy()), guess.cpu().numpy()
+    markers = np.zeros(shell.shape, np.int32)
+    for label, side in enumerate((inside, ~inside), 1):
+        markers[side & (clearance > 0.7 * clearance[side].max(initial=0))] = label
+    interior = watershed(-clearance, markers, mask=clearance > 0) == 1
+    return fill_holes(shell | torch.from_numpy(interior).to(shell.device))

@@ -108,7 +108,7 @@ def _stacks(series: Sequence[Header]) -> Iterable[list[Header]]:
         yield from _grouped(stack, lambda header: header.acquisition) if repeats else [stack]
 
 
-def find_series(folder: Path, files: Iterable[Path]) -> tuple[list[Source], list[str]]:
+def find_series(folder: Path, files: Sequence[Path]) -> tuple[list[Source], list[str]]:
     """The CT volumes among a folder's files, and a line for each thing skipped."""
     headers, damage = [], ""
     for path in files:
@@ -116,6 +116,10 @@ def find_series(folder: Path, files: Iterable[Path]) -> tuple[list[Source], list
             headers += filter(None, [read_header(path)])
         except (InputError, OSError) as error:
             damage = str(error)
+    lengths = {len(header.path.name) for header in headers}
+    for path in files:  # too short to show that it is DICOM, but named like the slices
+        if len(path.name) in lengths and not path.suffix[1:].isalpha() and path.stat().st_size < 132:
+            damage = f"the DICOM file {path.name} is empty or truncated"
     volumes, skipped = [], []
     for series in _grouped(headers, lambda header: header.series):
         once = [copies[0] for copies in _grouped(series, lambda header: (header.instance, header.position))]

@@ -34,6 +34,12 @@ def load_weights(network: LearnedSnakes, path: Path, device: torch.device | str,
     return network.to(device).eval()
 
 
+def load_coarse_weights(network: LearnedSnakes, path: Path) -> None:
+    """Take a checkpoint's coarse network, and leave the U-Net as it is."""
+    kept = {key: value for key, value in network.state_dict().items() if key.startswith("evolution.")}
+    network.load_state_dict({k: v for k, v in read_checkpoint(path).items() if not k.startswith("evolution.")} | kept)
+
+
 def save_weights(network: LearnedSnakes, path: Path) -> None:
     with atomic(path) as draft, draft.open("wb") as file:
         torch.save({key: value.cpu().contiguous() for key, value in network.state_dict().items()}, file)

@@ -43,8 +43,13 @@ class LearnedSnakes(nn.Module):
         self.register_buffer("trained_window", torch.tensor(self.window))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, slices: Tensor) -> Tensor:
-        return self.coarse(slices)
+    def forward(self, volumes: Tensor) -> Tensor:
+        """Axial slices of RAS volumes (N, 1, X, Y, Z), at the coarse pitch and in 0..1, to 2 class probabilities."""
+        count, _, x, y, z = volumes.shape
+        stacks = torch.cat([volumes[..., :1], volumes, volumes[..., -1:]], -1)[:, 0].unfold(-1, 3, 1)
+        logits = self.coarse(stacks.permute(0, 3, 4, 1, 2).reshape(count * z, 3, x, y))
+        organ = logits[:, 0].sigmoid().view(count, z, x, y).permute(0, 2, 3, 1)
+        return torch.stack([1 - organ, organ], 1)
 
     def scaled(self, hu: Tensor) -> Tensor:
         """HU to 0..1 across the window."""

@@ -1,5 +1,6 @@
 """The surface as a triangle mesh."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,10 @@ def surface_mesh(result: Segmentation) -> "pyvista.PolyData":
     return mesh
 
 
-def write_mesh(path: Path, mesh: "pyvista.PolyData") -> None:
-    with atomic(path) as draft:
-        mesh.save(draft)
+def write_meshes(paths: Sequence[Path], result: Segmentation) -> None:
+    """Write the surface to each path, in the format that its ending names."""
+    if paths:
+        mesh = surface_mesh(result)
+        for path in paths:
+            with atomic(path) as draft:
+                mesh.save(draft)

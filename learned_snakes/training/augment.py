@@ -56,8 +56,9 @@ def vary_appearance(hu: Tensor, organ: Tensor, level: float, noise: float, luck:
 
     tissue = luck.uniform(count, -15, 15)
     enhanced = tissue + luck.uniform(count, -40, 45)
-    enhanced = torch.where(luck.uniform(count, 1, 1, 0.3) > 0, tissue + luck.uniform(count, -155, -70), enhanced)
-    shifts = [0 * tissue, luck.uniform(count, -20, 25), tissue, enhanced, 0 * tissue]
+    enhanced = torch.where(luck.uniform(count, 1, 1, 0.35) > 0, tissue + luck.uniform(count, -155, -70), enhanced)
+    fat = luck.uniform(count, -20, 25) + luck.uniform(count, 0, 55, 0.2)  # thin or swollen patients' fat is denser
+    shifts = [0 * tissue, fat, tissue, enhanced, 0 * tissue]
 
     def toned(values: Tensor) -> Tensor:
         result = values.clone()
@@ -65,9 +66,19 @@ def vary_appearance(hu: Tensor, organ: Tensor, level: float, noise: float, luck:
             result += (shifts[k + 1] - shifts[k]) * ((values - KNOTS[k]) / (KNOTS[k + 1] - KNOTS[k])).clamp(0, 1)
         return result
 
-    shading = luck.smooth((count, 1, *hu.shape[2:]), 5) * luck.uniform(count, 0, 12, 0.3)
+    shading = luck.smooth((count, 1, *hu.shape[2:]), 4) * luck.uniform(count, 0, noise, 0.3)
+    shading += luck.normal(count, 1, hu.shape[2], 1) * luck.uniform(count, 0, noise, 0.1)  # streaks
     grain = luck.normal(*hu.shape) * luck.uniform(count, 0, noise, 0.6)
-    return toned(hu) + shading + grain, toned(level + uptake) + 4 * luck.normal(count, 1, 1, 1)
+    return toned(hu) + shading + grain, toned(level + uptake) + 6 * luck.normal(count, 1, 1, 1)
+
+
+def vary_neighbours(hu: Tensor, shares: Tensor, level: float, luck: Luck) -> Tensor:
+    """Give each neighbour (K, C, h, w) of one sample its own contrast, and make parts of some look like the organ."""
+    count, plane = len(shares), (len(shares), 1, *hu.shape[2:])
+    hu = hu + (shares * luck.uniform(count, -40, 50, 0.35)).sum(0)
+    disguise = level + luck.uniform(count, -25, 45) + luck.smooth(plane, hu.shape[2] // 3) * luck.uniform(count, 0, 30)
+    cover = shares * (3 * luck.smooth(plane, hu.shape[2] // 8) + 1).sigmoid() * luck.uniform(count, 0.6, 1, 0.35)
+    return hu + (cover * (disguise - hu)).sum(0)
 
 
 def remove_organ(hu: Tensor, organ: Tensor, luck: Luck) -> Tensor:

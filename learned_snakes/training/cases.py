@@ -23,7 +23,7 @@ MAX_THICKNESS = 8.0  # of the thick-sliced copy, in mm
 @dataclass(frozen=True)
 class Case:
     small: Volume  # channels: HU, the organ's share of each cell, then each group of neighbours' share
-    sources: Sequence[Volume]  # HU round the organ: as scanned, and with thicker slices
+    sources: Sequence[Volume]  # HU round the organ: as scanned, with thicker slices, and at low resolution
     distance: Volume  # the true signed distance round the organ
     pivots: Tensor
     normals: Tensor
@@ -82,7 +82,11 @@ class PrepareCased(Transform):
         limit = self.evolve.tau + 3
         return Case(
             small.holding(torch.stack([small.data, *shares])),
-            (source, average_down(source, thick, self.window)),
+            (
+                source,
+                average_down(source, thick, self.window),
+                average_down(source, 2.4 * self.evolve.spacing, self.window),
+            ),
             self.evolve.source(signed_distance(solid, limit), box, (-limit, limit)),
             state["pivots"],
             state["normals"],

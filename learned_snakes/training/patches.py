@@ -66,7 +66,8 @@ class PatchTask:
     def _sample(self, case: Case, count: int, network: LearnedSnakes, luck: Luck) -> tuple[Tensor, Tensor]:
         pose = np.eye(4)
         pose[:3, :3] = luck.pose(self.degrees, self.scale)
-        source, distance = (Volume(v.data, pose @ v.affine) for v in (case.sources[luck.hits(0.12)], case.distance))
+        source = case.sources[luck.numbers.choice(3, p=(0.76, 0.12, 0.12))]
+        source, distance = (Volume(v.data, pose @ v.affine) for v in (source, case.distance))
         stretch, evolve = float(np.cbrt(np.linalg.det(pose))), self.evolve
 
         rays = self._seed(case, count, pose, luck)

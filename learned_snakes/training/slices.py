@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from learned_snakes.geometry.slices import VIEWS, slice_offsets
 from learned_snakes.networks import LearnedSnakes
-from learned_snakes.training.augment import Luck, remove_organ, vary_appearance
+from learned_snakes.training.augment import Luck, remove_organ, vary_appearance, vary_neighbours
 from learned_snakes.training.cases import Case
 from learned_snakes.transforms.coarse import MIRRORED, ORGAN, CoarseMaskd
 
@@ -32,7 +32,7 @@ class SliceTask:
     pixels: int = 28_000
     sizes: Sequence[int] = (48, 48, 48, 64, 72)
     degrees: float = 10.0
-    mirrored: float = 0.2
+    mirrored: float = 0.25
     removed: float = 0.06
     cut: float = 0.25
     learning_rate: float = 2e-3
@@ -62,20 +62,18 @@ class SliceTask:
             values = case.small.sample(points)
         hu, organ, others = values[:1], values[1:2], values[2:]
         others = others * (1 - organ)
-        hu = hu + (others * luck.uniform(len(others), -40, 50, 0.35)).sum(0)
+        hu = vary_neighbours(hu, others, case.level, luck)
         if luck.hits(self.removed):
             hu, organ = remove_organ(hu, organ, luck), 0 * organ
         hu = vary_appearance(hu, organ, case.level, 10, luck)[0][0]
 
         target, weight = hu.new_zeros(2, channels, size, size)
-        if flipped:  # organs are only learnt the right way round: their sides help to tell them apart
-            target[MIRRORED] = 1
-        else:
-            known = others[: max(channels - 2, 0), 1]
-            target[ORGAN], weight[ORGAN] = organ[0, 1], 1
-            target[2 : 2 + len(known)], weight[2 : 2 + len(known)] = known, 1
+        known, say = others[: max(channels - 2, 0), 1], 0.5 if flipped else 1.0
+        target[ORGAN], weight[ORGAN] = organ[0, 1], say
+        target[2 : 2 + len(known)], weight[2 : 2 + len(known)] = known, say
         if channels > MIRRORED and view == "axial":
-            weight[MIRRORED] = hu[1] > network.window[0] + 60
+            target[MIRRORED] = flipped
+            weight[MIRRORED] = (hu[1] > network.window[0] + 60) * (3 if flipped else 1)  # they are the fewer
         return network.scaled(hu), target, weight
 
     def _positions(self, case: Case, view: str, size: int, flipped: bool, luck: Luck) -> Tensor:
@@ -109,8 +107,9 @@ class SliceTask:
         """Cross-entropy plus soft Dice over the batch; the channels after the organ's count for less."""
         logits, axes = network.coarse(inputs).float(), (0, 2, 3)
         entropy = functional.binary_cross_entropy_with_logits(logits, target, weight, reduction="none").mean(axes)
-        found, true = logits.sigmoid() * weight, target * weight
-        overlap = (2 * (found * true).sum(axes) + 20) / ((found.square() + true.square()).sum(axes) + 20)
+        found = logits.sigmoid()
+        both, either = (weight * found * target).sum(axes), (weight * (found.square() + target.square())).sum(axes)
+        overlap = (2 * both + 20) / (either + 20)
         channel = torch.arange(len(entropy), device=entropy.device)
-        losses = torch.where(channel == MIRRORED, 2 * entropy, 4 * entropy + 1 - overlap)
+        losses = torch.where(channel == MIRRORED, 4 * entropy, 4 * entropy + 1 - overlap)
         return (losses * torch.where(channel == ORGAN, 1.0, 0.25)).sum()

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from learned_snakes.errors import InputError
 from learned_snakes.io.files import write_csv
-from learned_snakes.io.weights import load_weights, save_weights
+from learned_snakes.io.weights import load_coarse_weights, load_weights, save_weights
 from learned_snakes.networks import LearnedSnakes
 from learned_snakes.training.augment import Luck
 from learned_snakes.training.patches import PatchTask
@@ -38,6 +38,7 @@ class SnakesTrainer(Trainer):
     Args:
         dataset: entries whose transform is a ``PrepareCased``.
         initial_weights: a checkpoint to start from. Without one, ``imagenet`` says how the backbone starts.
+        coarse_weights: a checkpoint from which to take the coarse network alone.
         fine_tuning_rate: scales both learning rates when starting from trained weights.
         phantoms: how many generated cases join the data; together they get ``phantom_share`` of the samples.
         train_handlers: a ``CheckpointLoader`` among them, which is what MONAI Label adds, asks to fine-tune
@@ -58,6 +59,7 @@ class SnakesTrainer(Trainer):
         val_interval: int = 10,
         seed: int = 0,
         initial_weights: Path | None = None,
+        coarse_weights: Path | None = None,
         imagenet: bool = True,
         fine_tuning_rate: float = 0.1,
         phantoms: int = 0,
@@ -76,7 +78,8 @@ class SnakesTrainer(Trainer):
         self.in_place = next((Path(h.load_path) for h in train_handlers if isinstance(h, CheckpointLoader)), None)
         self.initial_weights = self.in_place or initial_weights
         self.rate = fine_tuning_rate if self.initial_weights else 1.0
-        start = digest(self.initial_weights) if self.initial_weights and self.initial_weights.is_file() else imagenet
+        self.coarse_weights = coarse_weights
+        start = [digest(path) for path in (self.initial_weights, coarse_weights) if path and path.is_file()] or imagenet
         plan = (max_epochs, epoch_steps, seed, start, self.rate, phantoms, phantom_share, str(network))
         settings = fingerprint(plan, self.tasks, dataset.data, dataset.transform)
         self.folder = RunFolder(ckpt_dir / settings if self.in_place else ckpt_dir, settings)
@@ -127,6 +130,8 @@ class SnakesTrainer(Trainer):
             self._say(f"Resuming after epoch {self.state.epoch}")
         elif self.initial_weights:
             load_weights(self.network, self.initial_weights, self.state.device)
+        elif self.coarse_weights:
+            load_coarse_weights(self.network, self.coarse_weights)
         elif self.imagenet:
             self.network.coarse.load_imagenet()
         _average_over_ranks(list(self.network.state_dict().values()), first_only=True)

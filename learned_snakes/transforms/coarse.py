@@ -77,7 +77,7 @@ class CoarseMaskd(Step):
         batches = offsets.new_tensor(centres)[:, None, None, None].split(
             max(2, BATCH_PIXELS // int(shape[plane].prod()))
         )
-        logits = torch.cat([network(network.scaled(small.sample(batch + offsets))).float() for batch in batches])
+        logits = torch.cat([network.coarse(network.scaled(small.sample(batch + offsets))).float() for batch in batches])
         return Volume(logits.sigmoid().transpose(0, 1).permute(0, *(np.argsort(axes) + 1)), grid.affine)
 
     def _look_closely(self, network: LearnedSnakes, small: Volume, box: Box, scan: Box) -> Volume:

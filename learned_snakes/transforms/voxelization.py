@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from learned_snakes.geometry.alpha_shape import alpha_shell, log_density
-from learned_snakes.geometry.components import fill_holes, largest_component
+from learned_snakes.geometry.alpha_shape import alpha_shell, fill_shell, log_density
+from learned_snakes.geometry.components import largest_component
 from learned_snakes.geometry.surface import boundary
 from learned_snakes.geometry.volume import Box, Grid, Volume, occupied_box
 from learned_snakes.geometry.votes import vote
@@ -54,6 +54,6 @@ class AlphaShapeVoxelized(Step):
         box = Box(scan.box.low + np.floor((box.low - scan.box.low) / self.spacing) * self.spacing, box.high)
         grid = Grid.covering(box.within(scan.box), self.spacing)
         shell = alpha_shell(log_density(grid.to_index(ends), grid.shape) >= self.log_likelihood, self.alpha)
-        solid = fill_holes(largest_component(shell))
+        solid = fill_shell(largest_component(shell), state["field"].resampled(grid).data > 0)
         # The shell straddles the boundary, so its outer layer lies outside the organ.
         return {"field": one_solid(Volume((solid & ~boundary(solid)) * 2.0 - 1, grid.affine))}

@@ -25,7 +25,7 @@ from learned_snakes.workflow.fingerprint import fingerprint
 from learned_snakes.workflow.results import ResultFolder, provenance
 
 
-def find_inputs(path: Path | None, dataset_dir: Path | None) -> Found:
+def find_inputs(path: Path | None = None, dataset_dir: Path | None = None) -> Found:
     """The scans at ``--input``, or else the test scans of a Decathlon folder."""
     if path is None and dataset_dir is None:
         raise InputError("give --input (a scan or a folder of scans) or --dataset_dir (a Decathlon folder)")

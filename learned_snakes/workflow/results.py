@@ -9,8 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from learned_snakes.errors import InputError
+from learned_snakes.io.files import write_json
 from learned_snakes.io.scan import Source
+from learned_snakes.report.mesh import MESH_FORMATS
+from learned_snakes.transforms.step import check_option
 from learned_snakes.workflow.fingerprint import fingerprint
+
+MASK, PREVIEW, PICTURE = ".nii.gz", "_preview.jpg", "_evolution.png"
 
 
 def identity(source: Source) -> str:
@@ -28,20 +33,38 @@ def version(source: Source) -> str:
 
 @dataclass(frozen=True)
 class ResultFolder:
-    """A scan's files are ``path/NAME/NAME_organ*``. Its JSON record is written last, and marks it as finished."""
+    """A scan's files are ``path/NAME/NAME_organ*``. Its JSON record is written last, and marks it as finished.
+
+    Args:
+        mesh: the formats of the surface meshes wanted, as a list or joined by commas.
+        picture: whether a picture of the surface at each iteration is wanted.
+    """
 
     path: Path
     organ: str
+    mesh: str | Sequence[str] | None = None
+    picture: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.organ, str) or not re.fullmatch(r"[\w -]+", self.organ):
             raise InputError(f"organ must be a name of letters, digits, spaces, _ and -, not {self.organ!r}")
+        for ending in self.meshes:
+            check_option("mesh", ending[1:], MESH_FORMATS)
+
+    @property
+    def meshes(self) -> list[str]:
+        kinds = self.mesh if isinstance(self.mesh, list | tuple) else str(self.mesh or "").replace(",", " ").split()
+        return [f".{kind}".lower() for kind in kinds]
+
+    def endings(self, status: str) -> list[str]:
+        """Of the files that a scan must have, beside its record."""
+        return [PREVIEW, MASK] + (self.meshes + [PICTURE] * bool(self.picture) if status == "ok" else [])
 
     def file(self, name: str, ending: str) -> Path:
         return self.path / name / f"{name}_{self.organ}{ending}"
 
     def preview(self, name: str) -> Path:
-        return self.file(name, "_preview.jpg")
+        return self.file(name, PREVIEW)
 
     def record(self, name: str) -> dict[str, Any] | None:
         try:
@@ -74,8 +97,16 @@ class ResultFolder:
         record = self.record(source.name)
         if not record or source.problem or not source.path.exists():
             return None
-        whole = all((self.path / source.name / name).exists() for name in record["files"])
+        whole = all(self.file(source.name, ending).exists() for ending in self.endings(record["status"]))
         return record if whole and record["provenance"] == provenance(source, settings) else None
+
+    def retire(self, name: str, provenance: dict[str, str]) -> None:
+        """Before a scan gets a different mask: mark its record unfinished, and remove what showed the old mask."""
+        record = self.record(name)
+        if record and record["provenance"] != provenance:
+            write_json(self.file(name, ".json"), {**record, "provenance": {**record["provenance"], "settings": None}})
+            for ending in (PICTURE, *(f".{kind}" for kind in MESH_FORMATS)):
+                self.file(name, ending).unlink(missing_ok=True)
 
 
 def provenance(source: Source, settings: str) -> dict[str, str]:

@@ -14,10 +14,9 @@ from learned_snakes.io.nifti import mask_image, write_nifti
 from learned_snakes.io.read import read_ct
 from learned_snakes.io.scan import Source
 from learned_snakes.report.measurements import measure
-from learned_snakes.report.mesh import MESH_FORMATS, surface_mesh, write_mesh
+from learned_snakes.report.mesh import write_meshes
 from learned_snakes.report.pictures import evolution_picture, overlay
-from learned_snakes.transforms.step import check_option
-from learned_snakes.workflow.results import ResultFolder
+from learned_snakes.workflow.results import MASK, PICTURE, ResultFolder
 
 
 class LoadScand(Transform):
@@ -49,48 +48,23 @@ class SaveResultd(SaveImaged):
     """Write a scan's mask, overlay, any meshes and pictures, and last its record.
 
     It is a ``SaveImaged`` because MONAI Label leaves those out, and so writes nothing on the server.
-
-    Args:
-        mesh: formats, as a list or joined by commas.
-        picture: draw the surface at each iteration.
     """
 
-    def __init__(
-        self,
-        folder: ResultFolder,
-        window: Sequence[float],
-        mesh: str | Sequence[str] | None = None,
-        picture: bool = False,
-    ) -> None:
+    def __init__(self, folder: ResultFolder, window: Sequence[float]) -> None:
         super().__init__("pred")
         del self.saver
-        self._folder, self.window, self.picture = folder, window, picture
-        formats = ["stl"] if mesh is True else mesh.split(",") if isinstance(mesh, str) else mesh or []  # type: ignore[comparison-overlap]
-        self.mesh = [str(kind).strip(". ").lower() for kind in formats]
-        for kind in self.mesh:
-            check_option("mesh", kind, MESH_FORMATS)
+        self._folder, self.window = folder, window
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         name, result, mask = data["source"].name, data["pred"].meta["segmentation"], data["pred"].as_tensor()[0]
-        folder, files = self._folder, []
-
-        def path(ending: str) -> Path:
-            files.append(folder.file(name, ending))
-            return files[-1]
-
-        # Until the new record is there, the old one must not vouch for a mix of old and new files.
-        old = folder.record(name)
-        if old:
-            write_json(folder.file(name, ".json"), {**old, "provenance": {**old["provenance"], "settings": None}})
-        write_bytes(path("_preview.jpg"), overlay(result, mask, self.window))
-        write_nifti(path(".nii.gz"), mask_image(mask.cpu().numpy(), result.scan.affine, data["header"]))
+        folder, provenance = self._folder, data.get("provenance", {"input": None})
+        folder.retire(name, provenance)
+        write_bytes(folder.preview(name), overlay(result, mask, self.window))
+        write_nifti(folder.file(name, MASK), mask_image(mask.cpu().numpy(), result.scan.affine, data["header"]))
         if data["result"]["status"] == "ok":
-            surface = surface_mesh(result) if self.mesh else None
-            for kind in self.mesh:
-                write_mesh(path(f".{kind}"), surface)
-            if self.picture:
-                write_bytes(path("_evolution.png"), evolution_picture(result, self.window))
-        record = {"name": name, **data["result"], "input": str(data["source"]), "files": [file.name for file in files]}
-        record["provenance"] = data.get("provenance", {"input": None})
+            write_meshes([folder.file(name, ending) for ending in folder.meshes], result)
+            if folder.picture:
+                write_bytes(folder.file(name, PICTURE), evolution_picture(result, self.window))
+        record = {"name": name, **data["result"], "input": str(data["source"]), "provenance": provenance}
         write_json(folder.file(name, ".json"), record)
         return {**data, "result": record}

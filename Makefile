@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+
+.PHONY: install demo test lint zip label test-label
+
+install: $(READY)
+
+$(READY): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	touch $@
+
+demo: $(READY)
+	$(BIN)/python -m scripts.demo demo
+
+test: $(READY)
+	$(BIN)/python -m pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+zip:
+	$(PYTHON) -m scripts.package_bundle dist
+
+label:
+	$(PYTHON) -m scripts.label_server $(if $(STUDIES),"$(STUDIES)",$(error name a folder of scans: make label STUDIES=DIR))
+
+test-label: $(READY)
+	$(BIN)/python -m pytest -m label

@@ -1,0 +1,27 @@
+import argparse
+import os
+import platform
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+from scripts import benchmark
+from scripts.benchmark import interfaces, scaling, versus
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m scripts.benchmark", description=benchmark.__doc__)
+    parser.add_argument("--device", default="cpu")
+    commands = parser.add_subparsers(required=True)
+    for name, module in (("zoo", versus), ("scaling", scaling), ("interfaces", interfaces)):
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args()
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "monai"))
+    print(f"{os.cpu_count()} {platform.machine()} cores, device {options.device}, {versions}\n", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        options.run(options, Path(scratch))
+
+
+main()

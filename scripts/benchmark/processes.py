@@ -1,0 +1,69 @@
+"""Timing whole commands."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from learned_snakes import BUNDLE_ROOT
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    resident_mb: list[float]  # sampled every 20 ms
+
+
+def run_python(*arguments: object) -> Usage:
+    with tempfile.TemporaryFile() as log:
+        began, samples = time.perf_counter(), []
+        process = psutil.Popen(
+            [sys.executable, *map(str, arguments)], cwd=BUNDLE_ROOT, stdout=log, stderr=subprocess.STDOUT
+        )
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                samples.append(process.memory_info().rss / 1e6)
+            time.sleep(0.02)
+        if process.returncode:
+            log.seek(0)
+            raise SystemExit(log.read().decode(errors="replace"))
+        return Usage(time.perf_counter() - began, samples)
+
+
+def run_bundle(root: Path, settings: dict[str, Any]) -> Usage:
+    options = [word for key, value in settings.items() for word in (f"--{key}", value)]
+    return run_python("-m", "monai.bundle", "run", "--config_file", root / "configs/inference.json", *options)
+
+
+def stage_seconds(
+    root: Path, settings: dict[str, Any], scans: Sequence[Path], repeats: int, scratch: Path
+) -> list[dict[str, float]]:
+    """Each scan's median seconds in each stage of a bundle, measured in a process of its own."""
+    job, answer = json.dumps([root, settings, scans, repeats], default=str), scratch / "stages.json"
+    run_python("-m", "scripts.benchmark.stages", job, answer)
+    return json.loads(answer.read_bytes())
+
+
+def copies(scan: Path, count: int, folder: Path) -> Path:
+    """A cohort of one scan, many times over."""
+    folder.mkdir()
+    content = scan.read_bytes()
+    for k in range(count):
+        (folder / f"{k:03}_{scan.name}").write_bytes(content)
+    return folder
+
+
+def seconds_between_results(folder: Path) -> float:
+    """A cohort run's pace once it is warm."""
+    times = sorted(path.stat().st_mtime for path in folder.glob("*/*.json"))
+    return statistics.median(later - earlier for earlier, later in pairwise(times))

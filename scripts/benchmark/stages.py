@@ -1,0 +1,60 @@
+"""The child process that times a bundle's own load, inferer and write steps, one scan after another."""
+
+import json
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.bundle import ConfigParser
+
+from learned_snakes.report.pictures import overlay
+
+
+def main() -> None:
+    root, settings, scans, repeats = json.loads(sys.argv[1])
+    config = ConfigParser()
+    config.read_config(Path(root, "configs/inference.json"))
+    config.update(settings)
+    load, inferer, network, write = map(
+        config.get_parsed_content, ("preprocessing", "inferer", "network", "postprocessing")
+    )
+    network.eval()
+
+    def now() -> float:
+        if settings["device"] != "cpu":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    @torch.no_grad()
+    def once(scan: str) -> dict[str, float]:
+        began = now()
+        data: dict[str, Any] = load({"image": scan})
+        loaded = now()
+        data["pred"] = inferer(data["image"][None].to(settings["device"]), network)[0]
+        inferred = now()
+        write(data)
+        written = now()
+        stages = {
+            "total": written - began,
+            "load": loaded - began,
+            "infer": inferred - loaded,
+            "write": written - inferred,
+        }
+        if result := data["pred"].meta.get("segmentation"):
+            stages.update({f"infer: {step}": seconds for step, seconds in result.seconds.items()})
+            config.get_parsed_content("measure")(data)
+            overlay(result, data["pred"].as_tensor()[0], network.window)
+            stages["write: measurements and overlay"] = now() - written
+        return stages
+
+    once(scans[0])  # warm up
+    runs = [[once(scan) for _ in range(repeats)] for scan in scans]
+    medians = [{stage: statistics.median(run[stage] for run in same) for stage in same[0]} for same in runs]
+    Path(sys.argv[2]).write_text(json.dumps(medians))
+
+
+if __name__ == "__main__":
+    main()

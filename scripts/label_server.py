@@ -1,0 +1,89 @@
+"""Start MONAI Label's stock monaibundle app with this bundle, on 127.0.0.1.
+
+The first start builds Label's own environment, which takes over 5 GB.
+"""
+
+import argparse
+import contextlib
+import os
+import shutil
+import subprocess
+import time
+import urllib.request
+import venv
+from collections.abc import Iterator
+from pathlib import Path
+
+from scripts.package_bundle import NAME, ROOT, bundle_files
+
+ENVIRONMENT = ROOT / ".venv-label"
+PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+REQUIREMENTS = ROOT / "scripts" / "label-requirements.txt"
+LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def install() -> None:
+    wanted, stamp = REQUIREMENTS.read_bytes() + (ROOT / "pyproject.toml").read_bytes(), ENVIRONMENT / ".installed"
+    if stamp.exists() and stamp.read_bytes() == wanted:
+        return
+    print(f"Installing MONAI Label in {ENVIRONMENT}. This takes some minutes, once.", flush=True)
+    venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    pip = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet"]
+    subprocess.run([*pip, "-r", str(REQUIREMENTS), str(ROOT)], check=True)
+    subprocess.run([*pip, "--no-deps", "monailabel==0.8.5", "pydicom-seg==0.4.1"], check=True)
+    stamp.write_bytes(wanted)
+
+
+def lay_out(app: Path) -> None:
+    """Copy the stock app and the bundle. Weights that are already there may be fine-tuned, and stay."""
+    shutil.copytree(ENVIRONMENT / "monailabel/sample-apps/monaibundle", app, dirs_exist_ok=True)
+    for file in bundle_files():
+        target = app / "model" / NAME / file
+        if not (file.suffix == ".pt" and target.exists()):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(ROOT / file, target)
+
+
+@contextlib.contextmanager
+def serving(studies: Path, app: Path, port: int) -> Iterator[subprocess.Popen[bytes]]:
+    """Run the server for the length of a ``with`` block, which starts once it answers."""
+    install()
+    lay_out(app)
+    command = [str(PROGRAMS / "python"), "-m", "monailabel.main", "start_server", "--app", str(app.absolute())]
+    command += ["--studies", str(studies.absolute()), "--host", "127.0.0.1", "--port", str(port)]
+    for option in (("models", NAME), ("zoo_source", "local"), ("sam2", "false")):  # no call to the online zoo
+        command += ["--conf", *option]
+    environment = {**os.environ, "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"}
+    with subprocess.Popen(command, env=environment, cwd=app) as server:
+        try:
+            deadline = time.monotonic() + 300
+            while not _answers(port):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise SystemExit("MONAI Label did not start: see its messages above")
+                time.sleep(0.5)
+            yield server
+        finally:
+            server.terminate()
+
+
+def _answers(port: int) -> bool:
+    with contextlib.suppress(OSError), LOCAL.open(f"http://127.0.0.1:{port}/info/", timeout=60):
+        return True
+    return False
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", type=Path, help="a folder of scans; Label keeps submitted labels in it")
+    parser.add_argument("--app", type=Path, default=ROOT / "label-app", help="for the app and its fine-tuned weights")
+    parser.add_argument("--port", type=int, default=8000)
+    options = parser.parse_args()
+    if not options.studies.is_dir():
+        parser.error(f"{options.studies} is not a folder")
+    with contextlib.suppress(KeyboardInterrupt), serving(options.studies, options.app, options.port) as server:
+        print(f"MONAI Label is at http://127.0.0.1:{options.port}, with the model {NAME}.", flush=True)
+        server.wait()
+
+
+if __name__ == "__main__":
+    main()

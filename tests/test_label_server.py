@@ -1,0 +1,89 @@
+"""The real MONAI Label server, on loopback. ``make test-label`` runs these."""
+
+import gzip
+import json
+import socket
+from email.parser import BytesParser
+
+import nibabel as nib
+import numpy as np
+import pytest
+import requests
+import torch
+
+from learned_snakes import BUNDLE_ROOT
+from learned_snakes.phantom import SPLEEN, make_phantom
+from scripts.label_server import serving
+from scripts.package_bundle import NAME
+from tests.helpers import dice, infer, mask_path, record, voxels
+
+pytestmark = pytest.mark.label
+TURNS = {"ras": [[0, 1], [1, 1], [2, 1]], "lps": [[0, -1], [1, -1], [2, 1]], "permuted": [[2, -1], [0, 1], [1, -1]]}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("label")
+
+
+@pytest.fixture(scope="module")
+def url(example_ct, root):
+    (root / "studies").mkdir()
+    for name, turn in TURNS.items():
+        nib.save(
+            nib.Nifti1Image(example_ct.hu, example_ct.affine).as_reoriented(turn), root / "studies" / f"{name}.nii.gz"
+        )
+    infer(root / "studies", root / "command")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with serving(root / "studies", root / "app", port):
+        yield f"http://127.0.0.1:{port}"
+
+
+def ask(url, image):
+    """The reply's JSON and its mask."""
+    reply = requests.post(f"{url}/infer/{NAME}", params={"image": image}, timeout=300)
+    reply.raise_for_status()
+    parts = BytesParser().parsebytes(f"Content-Type: {reply.headers['content-type']}\r\n\r\n".encode() + reply.content)
+    figures, mask = (part.get_payload(decode=True) for part in parts.get_payload())
+    return json.loads(figures), nib.Nifti1Image.from_bytes(gzip.decompress(mask))
+
+
+def files(folder):
+    return {path for path in folder.rglob("*") if "__pycache__" not in path.parts}
+
+
+@pytest.mark.parametrize("name", TURNS)
+def test_infer_gives_the_commands_mask_and_writes_nothing(url, root, name):
+    before = files(root)
+    figures, mask = ask(url, name)
+    expected = nib.load(mask_path(root / "command", name))
+    np.testing.assert_allclose(mask.affine, expected.affine, atol=1e-3)
+    assert dice(voxels(mask), voxels(expected)) >= 0.999
+    assert figures["label_names"] == {"spleen": 1}
+    assert figures["volume_ml"] == pytest.approx(record(root / "command", name)["volume_ml"], abs=0.2)
+    assert files(root) == before
+
+
+def test_train_fine_tunes_both_networks_and_infer_uses_them(url, root):
+
+    before = ask(url, "ras")[1]
+    hu, organs, affine = make_phantom(5, (2.0, 2.0, 4.0))
+    image, label = (
+        gzip.compress(nib.Nifti1Image(a, affine).to_bytes()) for a in (hu, (organs == SPLEEN).astype(np.uint8))
+    )
+    for route, field, content in (("", "file", image), ("label", "label", label)):
+        upload = {field: ("phantom.nii.gz", content)}
+        requests.put(
+            f"{url}/datastore/{route}", params={"image": "phantom"}, files=upload, timeout=60
+        ).raise_for_status()
+    requests.post(
+        f"{url}/train/{NAME}", params={"run_sync": True}, json={"max_epochs": 1}, timeout=900
+    ).raise_for_status()
+    old, new = (
+        torch.load(folder / "models/model.pt", weights_only=True) for folder in (BUNDLE_ROOT, root / "app/model" / NAME)
+    )
+    assert not any(torch.equal(old[key], new[key]) for key in ("coarse.head.weight", "evolution.head.weight"))
+    infer(root / "studies/ras.nii.gz", root / "tuned", weights=root / "app/model" / NAME / "models/model.pt")
+    after = voxels(ask(url, "ras")[1])
+    assert dice(after, voxels(mask_path(root / "tuned", "ras"))) >= 0.9999 > dice(after, voxels(before))
