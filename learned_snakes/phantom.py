@@ -14,7 +14,7 @@ def make_phantom(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return an int16 image in HU, its uint8 organ labels and their RAS affine. The seed varies the anatomy."""
     rng = np.random.default_rng(seed)
-    axes = [np.arange(-half, half, step, np.float32) for half, step in zip((180, 144, 120), spacing, strict=True)]
+    axes = [np.arange(-half, half, step, dtype=np.float32) for half, step in zip((180, 144, 120), spacing, strict=True)]
     x, y, z = (axis / np.float32(rng.uniform(0.9, 1.05)) for axis in np.ix_(*axes))
     image = np.full([len(axis) for axis in axes], -1000, np.float32)
     organs = np.zeros(image.shape, np.uint8)

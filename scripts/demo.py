@@ -8,6 +8,7 @@ from pathlib import Path
 import nibabel as nib
 
 from learned_snakes import BUNDLE_ROOT
+from learned_snakes.io.nifti import read_nifti
 from learned_snakes.phantom import SPLEEN, make_phantom
 
 
@@ -21,7 +22,7 @@ def main() -> None:
     command = ["-m", "monai.bundle", "run", "inference", "--config_file", "configs/inference.json"]
     options = ["--input", str(folder / "phantom.nii.gz"), "--output_dir", str(folder), "--picture", "True"]
     subprocess.run([sys.executable, *command, *options], cwd=BUNDLE_ROOT, check=True)
-    found, drawn = nib.Nifti1Image.load(folder / "phantom/phantom_spleen.nii.gz").get_fdata(), organs == SPLEEN
+    found, drawn = read_nifti(folder / "phantom/phantom_spleen.nii.gz").voxels, organs == SPLEEN
     millilitres = affine.diagonal().prod() / 1000
     print(f"The phantom's spleen is {drawn.sum() * millilitres:.0f} ml; the mask is {found.sum() * millilitres:.0f}.")
     print("A phantom shows that the installation works. It says nothing about accuracy in patients.")

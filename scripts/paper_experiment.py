@@ -58,7 +58,7 @@ def main() -> None:
     report_in_one_line()
     folder = options.folder
     if not (unpacked := folder / f".{TASK}.unpacked").exists():
-        download_and_extract(options.url, folder / f"{TASK}.tar", folder, options.md5, hash_type="md5")
+        download_and_extract(options.url, folder / f"{TASK}.tar", folder, options.md5, hash_type="md5", has_base=False)
         unpacked.touch()
     settings = {"dataset_dir": folder / TASK, **options.set}
     evaluation = paper_evaluation(settings, train_once(settings, folder / "run"))

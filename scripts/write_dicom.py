@@ -33,7 +33,12 @@ def write_series(
         image = Dataset()
         image.file_meta = FileMetaDataset()
         image.set_pixel_data((voxels[:, :, k].T + 1024).astype(np.int16), "MONOCHROME2", 16)
-        image.update({**shared, "ImagePositionPatient": (lps @ [0, 0, k, 1])[:3].round(4).tolist(), **tags})
+        for key, value in {
+            **shared,
+            "ImagePositionPatient": (lps @ [0, 0, k, 1])[:3].round(4).tolist(),
+            **tags,
+        }.items():
+            setattr(image, key, value)
         paths.append(folder / image.SOPInstanceUID[-12:])
         image.save_as(paths[-1], enforce_file_format=True)
     return paths

@@ -18,6 +18,7 @@ import learned_snakes
 from learned_snakes import BUNDLE_ROOT, InputError
 from learned_snakes.api import configuration
 from learned_snakes.networks import LearnedSnakes
+from learned_snakes.networks.folding import folded
 from scripts.package_bundle import NAME, build_zip
 from tests.helpers import SHARED, TINY, bundle_arguments, dice, mask_path, needs_shared, python, save, voxels
 
@@ -165,3 +166,16 @@ def test_monai_labels_way_of_training_fine_tunes_in_place_and_keeps_the_old_weig
     for key in ("coarse.head.weight", "evolution.head.weight"):
         assert 0 < (new[key] - old[key]).abs().max() < 0.01
     assert WEIGHTS.read_bytes() in [path.read_bytes() for path in (root / "models/previous").iterdir()]
+
+
+def test_folding_changes_no_output_and_follows_new_weights():
+    network = configuration("inference", device="cpu").get_parsed_content("network")
+    slices, patches = torch.rand(2, 3, 32, 32), torch.rand(2, 38, 16, 16)
+    for _ in range(2):
+        fast = folded(network)
+        assert fast is folded(network) and not any(isinstance(m, torch.nn.BatchNorm2d) for m in fast.modules())
+        torch.testing.assert_close(fast.coarse(slices), network.coarse(slices), atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(fast.evolution(patches), network.evolution(patches), atol=1e-3, rtol=1e-3)
+        half = folded(network, half=True).evolution(patches)
+        torch.testing.assert_close(half.float(), fast.evolution(patches), atol=0.1, rtol=0.02)
+        network.load_state_dict({**network.state_dict(), "evolution.head.bias": torch.ones(11)})

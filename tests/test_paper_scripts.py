@@ -5,7 +5,10 @@ import hashlib
 import json
 import shutil
 import sys
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 import torch
@@ -31,8 +34,13 @@ def test_without_weights_the_preset_gives_the_training_command(decathlon, tmp_pa
 
 def test_the_experiment_downloads_trains_and_prints_table_6(decathlon, tmp_path, monkeypatch, capsys):
     archive = Path(shutil.make_archive(tmp_path / "copy", "tar", decathlon.parent, decathlon.name))
-    source = ["--url", archive.as_uri(), "--md5", hashlib.md5(archive.read_bytes()).hexdigest()]
-    run(paper_experiment, monkeypatch, tmp_path / "work", *source, "--set", json.dumps(LIGHT))
+    options = ["--md5", hashlib.md5(archive.read_bytes()).hexdigest(), "--set", json.dumps(LIGHT)]
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/{archive.name}"
+        run(paper_experiment, monkeypatch, tmp_path / "work", "--url", url, *options)
+        server.shutdown()
     printed = capsys.readouterr().out
     assert "Training on 2 cases" in printed and "93.05 +- 2.26" in printed and "Ours: 2 test scans" in printed
     assert "5.3e+05" in next(line for line in printed.splitlines() if "ours: LSM" in line)

@@ -85,9 +85,9 @@ def test_an_itk_header_past_the_size_limit(tmp_path, capsys):
 def test_no_scans_names_the_place_searched(tmp_path):
     (tmp_path / "notes.txt").write_text("no scan here")
     for place in (tmp_path, tmp_path / "missing", tmp_path / "notes.txt"):
-        with pytest.raises(RuntimeError) as caught:
+        with pytest.raises(InputError) as caught:
             infer(place, tmp_path / "out")
-        assert isinstance(caught.value.__cause__, InputError) and str(place) in str(caught.value.__cause__)
+        assert str(place) in str(caught.value) and not (tmp_path / "out").exists()
 
 
 def test_the_command_goes_on_past_a_bad_scan_and_fails_without_a_traceback(phantom, tmp_path):

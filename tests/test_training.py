@@ -95,8 +95,10 @@ def test_every_unusable_case_is_named_before_training(decathlon, tmp_path):
         trainer(root, tmp_path / "run", validation_share=0),
         evaluation.get_parsed_content("validate#evaluator"),
     ):
-        with pytest.raises(InputError, match=r"_0.*another grid.*_1.*empty.*_2.*--label_id.*_3.*no such file"):
+        with pytest.raises(InputError, match="4 of 4 cases") as caught:
             job.run()
+        for k, cause in enumerate(("another grid", "empty", "--label_id", "no such file")):
+            assert any(f"spleen_{k}" in part and cause in part for part in str(caught.value).split("|"))
     assert not (tmp_path / "run").exists()
 
 
@@ -122,13 +124,17 @@ def test_dataset_json_as_windows_saves_it(tmp_path, encoding):
         ('{"training": [],}', "line 1"),
         ('{"training": [{"image": "a"}]}', "case 1"),
         ("[]", "object"),
-        ("{}", "no training"),
     ],
 )
 def test_a_bad_dataset_json_says_what_is_wrong(tmp_path, text, cause):
     (tmp_path / "dataset.json").write_text(text)
     with pytest.raises(InputError, match=cause):
         list_cases(tmp_path, "training")
+
+
+def test_a_folder_without_cases_is_named(tmp_path):
+    with pytest.raises(InputError, match=f"no training cases found in .*{tmp_path.name}"):
+        trainer(tmp_path, tmp_path / "run").run()
 
 
 @pytest.mark.parametrize("base", ["inference", "train"])

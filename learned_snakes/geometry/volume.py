@@ -130,7 +130,7 @@ class Volume:
         """A view of some index ranges, in the same place in the world."""
         shift = np.eye(4)
         shift[:3, 3] = [r.start for r in region]
-        return Volume(self.data[(..., *region)], self.affine @ shift)
+        return Volume(self.data[..., region[0], region[1], region[2]], self.affine @ shift)
 
     def crop(self, box: Box) -> Volume:
         return self.part(self.grid.region(box))

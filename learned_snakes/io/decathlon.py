@@ -47,7 +47,7 @@ def list_cases(
     label_dir: str | None = None,
     organs_dir: str | None = None,
 ) -> list[Entry]:
-    """The ``image``, ``label`` and ``organs`` paths of a split.
+    """The ``image``, ``label`` and ``organs`` paths of a split; none if the folder is no data set.
 
     Args:
         validation_share: held out at random, by ``seed``, if the data set lists no validation cases.
@@ -69,10 +69,6 @@ def list_cases(
         validation = [training[k] for k in sorted(np.random.default_rng(seed).permutation(len(training))[:count])]
         training = [entry for entry in training if entry not in validation]
     cases = {"training": training, "validation": validation, "all": training + validation}[split]
-    if not images or (split == "training" and not cases):
-        raise InputError(
-            f"no training cases found in {dataset_dir.absolute()}: give a Decathlon folder as --dataset_dir"
-        )
     for entry in cases:
         name = Path(entry["label"]).name
         if label_dir:

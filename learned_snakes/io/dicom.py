@@ -110,7 +110,8 @@ def _stacks(series: Sequence[Header]) -> Iterable[list[Header]]:
 
 def find_series(folder: Path, files: Sequence[Path]) -> tuple[list[Source], list[str]]:
     """The CT volumes among a folder's files, and a line for each thing skipped."""
-    headers, damage = [], ""
+    headers: list[Header] = []
+    damage = ""
     for path in files:
         try:
             headers += filter(None, [read_header(path)])

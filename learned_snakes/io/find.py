@@ -18,6 +18,7 @@ EXTENSIONS = (*NIFTI, ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")
 class Found:
     sources: list[Source] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    problem: str = "the list of scans is empty"  # what to say if there are none
 
 
 def extension(path: Path) -> str:

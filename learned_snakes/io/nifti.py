@@ -1,6 +1,7 @@
 """NIfTI: nibabel for headers, ISA-L for gzip."""
 
 from pathlib import Path
+from typing import cast
 
 import nibabel as nib
 import numpy as np
@@ -34,7 +35,7 @@ def read_nifti(path: Path) -> Scan:
     if not isinstance(image, nib.Nifti1Image):
         raise InputError("it is not a NIfTI volume")
     shape, affine = placement(image)
-    stored = image.dataobj
+    stored = cast(nib.arrayproxy.ArrayProxy, image.dataobj)
     voxels = np.empty(shape[::-1], stored.dtype)
     buffer = voxels.reshape(-1).view(np.uint8).data
     with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
@@ -61,7 +62,9 @@ def mask_image(mask: np.ndarray, affine: np.ndarray, header: nib.Nifti1Header | 
         image.set_sform(affine, "scanner")
         image.header.set_xyzt_units("mm")
         return image
-    image = (nib.Nifti2Image if isinstance(header, nib.Nifti2Header) else nib.Nifti1Image)(mask, None, header)
+    image = (nib.Nifti2Image if isinstance(header, nib.Nifti2Header) else nib.Nifti1Image)(
+        mask, header.get_best_affine(), header
+    )
     image.set_data_dtype(np.uint8)
     image.header.extensions.clear()
     for field, value in {"cal_min": 0, "cal_max": 1, "descrip": "", "aux_file": "", "vox_offset": 0}.items():

@@ -29,7 +29,7 @@ def naming(what: object) -> Iterator[None]:
         raise InputError(f"{what}: {error}") from error
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"{what}: {error.strerror or 'no such file'}") from error
-    except (EOFError, zlib.error, isal_zlib.error, OSError) as error:
+    except (EOFError, zlib.error, isal_zlib.error, OSError) as error:  # type: ignore[misc]
         raise InputError(f"{what}: the file is truncated or damaged") from error
     except (ImageFileError, HeaderDataError, RuntimeError, ValueError) as error:
         reason = str(error).strip().splitlines()[-1]

@@ -62,7 +62,7 @@ class DeepLabV3Plus(nn.Module):
         self.early, self.late = (
             nn.Sequential(OrderedDict((name, getattr(resnet, name)) for name in names)) for names in (early, late)
         )
-        expansion, width = resnet.layer1[0].expansion, design.pyramid_width
+        expansion, width = 4 if design.block == "bottleneck" else 1, design.pyramid_width
         deep = widths[len(design.depths) - 1] * expansion
         self.pyramid = nn.ModuleList([_unit(deep, width), *(_unit(deep, width, 3, rate) for rate in design.rates)])
         self.pooled = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(deep, width, 1), nn.ReLU())

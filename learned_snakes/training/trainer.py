@@ -94,7 +94,7 @@ class SnakesTrainer(Trainer):
         ranks.join(self.state.device)
         self.saved = self.folder.saved_state(self.overwrite or self.in_place is not None)
         if not len(self.dataset):
-            raise InputError("there are no training cases")
+            raise InputError(f"no training cases found in {self.validator.dataset_dir.absolute()}: see --dataset_dir")
         self.validator.check()
         self.cases = load_all(self.dataset.__getitem__, len(self.dataset), "preparing")
         odds = [1 / len(self.cases)] * len(self.cases)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from learned_snakes.geometry.components import fill_holes, largest_component
+from learned_snakes.geometry.components import fill_holes, label_components, largest_component
 from learned_snakes.geometry.slices import VIEWS, slice_offsets
 from learned_snakes.geometry.volume import SLACK, Box, Grid, Volume, occupied_box
 from learned_snakes.networks import LearnedSnakes
@@ -15,12 +15,30 @@ from learned_snakes.transforms.step import NoOrgan, State, Step, check_option
 
 ORGAN, MIRRORED = 0, 1  # the coarse network's first channels
 BATCH_PIXELS = 20_000
+SURENESS = 4  # a part's score is the sum of its probabilities to this power: a sure organ beats a larger guess
+RIVAL_SHARE = 0.2  # of the best score, above which another part also gets a close look
+TISSUE_HU = 10  # above the scan's floor
 MIRROR = np.diag([-1.0, 1, 1, 1])
 FIELD_SLOPE = 10.0  # makes probability less threshold roughly a distance in mm
 
 
 def mirrored(volume: Volume) -> Volume:
     return Volume(volume.data, MIRROR @ volume.affine)
+
+
+def _seen(probability: Volume, scan: Grid) -> Volume:
+    """Zero outside the scan, where the network was shown the edge's values drawn out."""
+    return probability.holding(probability.data * scan.contains(probability.grid.points(probability.data.device)))
+
+
+def _candidates(probability: Volume, threshold: float) -> list[Box]:
+    """Boxes round the likeliest part above a threshold and up to two rivals, the likeliest first."""
+    labels = label_components(probability.data > threshold)
+    scores = torch.bincount(labels.flatten(), probability.data.flatten() ** SURENESS)
+    scores[0] = 0
+    best, ids = (values.tolist() for values in scores.topk(min(3, len(scores))))
+    rivals = [label for score, label in zip(best, ids, strict=True) if score > RIVAL_SHARE * best[0]]
+    return [occupied_box(probability.holding(labels == label)) for label in rivals]
 
 
 @dataclass
@@ -50,17 +68,20 @@ class CoarseMaskd(Step):
 
     def update(self, state: State) -> State:
         image, small, network = state["image"], state["small"], state["network"]
-        box = small.grid.box
-        if self.scout_gap:
-            scouted = self.look(network, small, "axial", box, self.scout_gap)
-            if self._mirror_score(scouted) > 0.3:
-                other = self.look(network, mirrored(small), "axial", box.mapped(MIRROR), self.scout_gap)
-                if self._mirror_score(other) < self._mirror_score(scouted):
-                    image, small, scouted = mirrored(image), mirrored(small), other
-            box = self._box_round(scouted.holding(scouted.data[ORGAN]), 0.2).grown(
-                self.scout_gap * np.array([0.6, 0.6, 1])
-            )
-        return {"image": image, "small": small, "probability": self._look_closely(network, small, box, image.grid.box)}
+        if not self.scout_gap:
+            return {"probability": self._average_views(network, small, small.grid.box)}
+        scouted = self._scout(network, small)
+        if self._mirror_score(scouted) > 0.3:
+            other = self._scout(network, mirrored(small))
+            if self._mirror_score(other) < self._mirror_score(scouted):
+                image, small, scouted = mirrored(image), mirrored(small), other
+        margin = self.scout_gap * np.array([0.6, 0.6, 1])
+        boxes = _candidates(scouted.holding(scouted.data[ORGAN]), 0.2)
+        looks = [self._look_closely(network, small, box.grown(margin), image.grid) for box in boxes]
+        if not looks:
+            raise NoOrgan
+        best = max(looks, key=lambda look: float((_seen(look, image.grid).data ** SURENESS).sum()))
+        return {"image": image, "small": small, "probability": best}
 
     def look(self, network: LearnedSnakes, small: Volume, view: str, box: Box, gap: float) -> Volume:
         """Every channel's probabilities on slices at most ``gap`` apart through a box."""
@@ -80,29 +101,32 @@ class CoarseMaskd(Step):
         logits = torch.cat([network.coarse(network.scaled(small.sample(batch + offsets))).float() for batch in batches])
         return Volume(logits.sigmoid().transpose(0, 1).permute(0, *(np.argsort(axes) + 1)), grid.affine)
 
-    def _look_closely(self, network: LearnedSnakes, small: Volume, box: Box, scan: Box) -> Volume:
+    def _scout(self, network: LearnedSnakes, small: Volume) -> Volume:
+        body = small.data > small.data.min() + TISSUE_HU
+        if not body.any():
+            raise NoOrgan
+        box = occupied_box(small.holding(body))
+        return _seen(self.look(network, small, "axial", box, self.scout_gap), small.grid)
+
+    def _average_views(self, network: LearnedSnakes, small: Volume, box: Box) -> Volume:
+        grid = Grid.covering(box, self.cell)
+        looks = (self.look(network, small, view, box, self.stride * self.cell[VIEWS[view][0]]) for view in self.views)
+        organ = [look.holding(look.data[ORGAN]).resampled(grid).data for look in looks]
+        return Volume(torch.stack(organ).mean(0), grid.affine)
+
+    def _look_closely(self, network: LearnedSnakes, small: Volume, box: Box, scan: Grid) -> Volume:
         """Average the views in a box, which grows until it holds the organ whole."""
-        box = box.within(scan)
         while True:
-            grid = Grid.covering(box, self.cell)
-            looks = (self.look(network, small, v, box, self.stride * self.cell[VIEWS[v][0]]) for v in self.views)
-            mean = torch.stack([look.holding(look.data[ORGAN]).resampled(grid).data for look in looks]).mean(0)
-            probability = Volume(mean, grid.affine)
-            if not self.scout_gap:
+            box = box.within(scan.box)
+            probability = self._average_views(network, small, box)
+            organs = _candidates(_seen(probability, scan), 0.5)
+            if not organs:
                 return probability
-            organ = self._box_round(probability, 0.5)
-            below = (organ.low < box.low + self.cell / 2) & (box.low > scan.low + SLACK)
-            above = (organ.high > box.high - self.cell / 2) & (box.high < scan.high - SLACK)
+            below = (organs[0].low < box.low + self.cell / 2) & (box.low > scan.box.low + SLACK)
+            above = (organs[0].high > box.high - self.cell / 2) & (box.high < scan.box.high - SLACK)
             if not (below.any() or above.any()):
                 return probability
-            box = Box(box.low - 2 * self.scout_gap * below, box.high + 2 * self.scout_gap * above).within(scan)
-
-    @staticmethod
-    def _box_round(probability: Volume, threshold: float) -> Box:
-        likeliest = largest_component(probability.data > threshold, probability.data.square())
-        if not likeliest.any():
-            raise NoOrgan
-        return occupied_box(probability.holding(likeliest))
+            box = Box(box.low - 2 * self.scout_gap * below, box.high + 2 * self.scout_gap * above)
 
     @staticmethod
     def _mirror_score(scouted: Volume) -> float:

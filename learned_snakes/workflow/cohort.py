@@ -26,10 +26,16 @@ from learned_snakes.workflow.results import ResultFolder, provenance
 
 
 def find_inputs(path: Path | None = None, dataset_dir: Path | None = None) -> Found:
-    """The scans at ``--input``, or else the test scans of a Decathlon folder."""
+    """The scans at ``--input``, or else the test scans of a Decathlon folder.
+
+    Finding none is an error only once the cohort runs, since MONAI's checks build a config without any data.
+    """
     if path is None and dataset_dir is None:
-        raise InputError("give --input (a scan or a folder of scans) or --dataset_dir (a Decathlon folder)")
-    return find_scans(path or Path(str(dataset_dir), "imagesTs"))
+        return Found(problem="give --input (a scan or a folder of scans) or --dataset_dir (a Decathlon folder)")
+    try:
+        return find_scans(path or Path(str(dataset_dir), "imagesTs"))
+    except InputError as error:
+        return Found(problem=str(error))
 
 
 def predict(
@@ -52,14 +58,14 @@ class Cohort:
     postprocessing: Callable[[dict[str, Any]], dict[str, Any]]
     folder: ResultFolder
     device: torch.device | str
-    skipped: Sequence[str] = field(default_factory=list)
+    found: Found = field(default_factory=Found)
 
     def run(self) -> None:
         began = time.perf_counter()
         ranks.join(self.device)
         settings, entries = self._settings(), self.dataset.data
         if not entries:
-            raise InputError("the list of scans is empty")
+            raise InputError(self.found.problem)
         try:
             self.folder.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -70,7 +76,7 @@ class Cohort:
         plan = ranks.gathered([(source, self.folder.finished(source, settings)) for source in sources])
         todo = [source for source, record in plan if not record]
         mine = [todo[k] for k in ranks.my_share(len(todo))]
-        self._say(*(f"Skipped {line}" for line in self.skipped))
+        self._say(*(f"Skipped {line}" for line in self.found.skipped))
         bar = tqdm(
             self._segment(mine, settings), "segmenting", len(mine), unit="scan", disable=ranks.rank() > 0 or not mine
         )
@@ -78,7 +84,7 @@ class Cohort:
         stem = self.folder.path / f"{self.folder.organ}_report"
         if ranks.rank() == 0:
             everything = {record["name"]: record for record in (*self.folder.records(), *records)}
-            write_report(stem, self.folder.organ, list(everything.values()), self.skipped, self.folder.preview)
+            write_report(stem, self.folder.organ, list(everything.values()), self.found.skipped, self.folder.preview)
         reused = f" {len(plan) - len(todo)} finished earlier." if len(todo) < len(plan) else ""
         self._say(
             f"{summary(records)}{reused} {time.perf_counter() - began:.1f} s on {self.device}.",

@@ -43,7 +43,12 @@ def _overall(rows: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     rows, summary = list(rows), {}
     for metric in METRICS:
         values = [abs(row[metric]) for row in rows if row[metric] is not None]
-        measures = {"mean": statistics.fmean, "std": statistics.pstdev, "min": min, "max": max}
+        measures: dict[str, Callable[[list[float]], float]] = {
+            "mean": statistics.fmean,
+            "std": statistics.pstdev,
+            "min": min,
+            "max": max,
+        }
         summary[metric] = {name: measure(values) if values else None for name, measure in measures.items()}
     return summary
 
@@ -56,6 +61,7 @@ class Evaluation:
     inferer: SnakesInferer
     network: LearnedSnakes
     device: torch.device | str
+    dataset_dir: Path
     label_id: int | None = None
     output_dir: Path = Path("eval")
 
@@ -80,7 +86,9 @@ class Evaluation:
     def run(self) -> dict[str, Any]:
         ranks.join(self.device)
         if not len(self.dataset):
-            raise InputError("the data set has no validation cases; pass --split all to score every case")
+            raise InputError(
+                f"no cases of that split found in {self.dataset_dir.absolute()}: see --dataset_dir and --split"
+            )
         self.check()
         rows = self.rows()
         overall = {stage: _overall(row for row in rows if row["stage"] == stage) for stage in STAGES}

@@ -16,6 +16,7 @@ from learned_snakes.errors import InputError
 from learned_snakes.geometry.rays import Readings
 from learned_snakes.geometry.volume import Volume, occupied_box
 from learned_snakes.networks import LearnedSnakes
+from learned_snakes.networks.folding import folded
 from learned_snakes.transforms.step import NoOrgan, State
 
 
@@ -54,12 +55,17 @@ class SnakesInferer(Inferer):
     """Run ``start`` once and ``cycle`` ``rounds`` times, each round seeded on the last one's solid.
 
     The result is a uint8 mask on the input's grid; its ``meta["segmentation"]`` is a ``Segmentation``.
+    ``half`` runs the networks in float16, which is meant for GPUs.
     """
 
     def __init__(
-        self, start: Sequence[Callable[[State], State]], cycle: Sequence[Callable[[State], State]], rounds: int = 1
+        self,
+        start: Sequence[Callable[[State], State]],
+        cycle: Sequence[Callable[[State], State]],
+        rounds: int = 1,
+        half: bool = False,
     ) -> None:
-        self.start, self.cycle, self.rounds = start, cycle, rounds
+        self.start, self.cycle, self.rounds, self.half = start, cycle, rounds, half
 
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> MetaTensor:
         if not isinstance(inputs, MetaTensor) or inputs.shape[:-3] != (1, 1):
@@ -75,7 +81,7 @@ class SnakesInferer(Inferer):
     def segment(self, scan: Volume, network: LearnedSnakes) -> Segmentation:
         if not network.trained_steps:
             raise InputError("the network is untrained: its weights were not loaded")
-        state: State = {"image": scan, "network": network.eval()}
+        state: State = {"image": scan, "network": folded(network, self.half)}
         seconds: dict[str, float] = defaultdict(float)
         coarse = None
         try:
