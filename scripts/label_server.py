@@ -28,9 +28,10 @@ def install() -> None:
         return
     print(f"Installing MONAI Label in {ENVIRONMENT}. This takes some minutes, once.", flush=True)
     venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    pip = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet"]
-    subprocess.run([*pip, "-r", str(REQUIREMENTS), str(ROOT)], check=True)
-    subprocess.run([*pip, "--no-deps", "monailabel==0.8.5", "pydicom-seg==0.4.1"], check=True)
+    pip = [str(PROGRAMS / "python"), "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "install", "-r", str(REQUIREMENTS), str(ROOT)], check=True)
+    subprocess.run([*pip, "uninstall", "--yes", "learned-snakes"], check=True)  # the bundle brings its own code
+    subprocess.run([*pip, "install", "--no-deps", "monailabel==0.8.5", "pydicom-seg==0.4.1"], check=True)
     stamp.write_bytes(wanted)
 
 

@@ -79,6 +79,12 @@ def painted_out(image: Volume, label: Volume) -> Pair:
     return image.holding(painted), label.holding(torch.zeros_like(label.data))
 
 
+def below(image: Volume, label: Volume) -> Pair:
+    box = image.grid.box
+    kept = Box(box.low, np.r_[box.high[:2], occupied_box(label).low[2] - 15])
+    return image.crop(kept), label.crop(kept)
+
+
 ALTERATIONS: dict[str, Callable[[Volume, Volume], Pair]] = {
     "unaltered": lambda image, label: (image, label),
     "30 HU of noise": noisy,
@@ -90,6 +96,7 @@ ALTERATIONS: dict[str, Callable[[Volume, Volume], Pair]] = {
     "tight crop, 5 mm margin": tight,
     "left and right mirrored": lambda image, label: (mirrored(image), mirrored(label)),
     "organ painted out": painted_out,
+    "only what lies below the organ": below,
 }
 
 
@@ -114,7 +121,7 @@ def main() -> None:
         image, mask, _ = read_labelled(entry, evaluation.label_id)
         label = image.holding(mask)
         column = {name: outcome(*alter(image, label)) for name, alter in ALTERATIONS.items()}
-        for surface.spacing in (8, 12, 24):
+        for surface.spacing in (8, 12, 20):
             column[f"pivots {surface.spacing} mm apart"] = outcome(image, label)
         surface.spacing = usual
         for name, value in column.items():

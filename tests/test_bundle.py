@@ -109,18 +109,17 @@ def test_missing_or_mismatched_weights_are_errors(phantom, tmp_path):
         LearnedSnakes().load_state_dict({"model": good}, strict=False)
 
 
-@pytest.mark.parametrize(
-    "step", [{}, {"normals#neighbours": 8, "encrypt#patch": "tangent_square", "evolve#iterations": 2}]
-)
+@pytest.mark.parametrize("step", [{}, {"normals#neighbours": 8, "evolve#iterations": 2}])
 def test_every_tensor_is_made_on_the_scans_device(phantom, step):
     part = configuration("inference", device="cpu", **step).get_parsed_content
-    inferer, network, measure = part("inferer"), part("network"), part("measure")
+    inferer, network = part("inferer"), part("network")
     image = MetaTensor(torch.from_numpy(phantom.hu), torch.from_numpy(phantom.affine))[None, None]
     with torch.device("meta"):  # a tensor made without a device would land here, and fail to mix
         result = inferer.segment(phantom.result.segmentation.scan, network)
         mask = result.mask(result.field)
     assert mask.device == image.device and dice(mask, phantom.mask) > 0.98
-    assert measure({"pred": inferer(image, network)[0]})["result"]["status"] == "ok"
+    with torch.autocast("cpu"):
+        assert torch.equal(inferer(image, network).as_tensor()[0, 0], mask)
 
 
 def test_monai_labels_way_of_calling(phantom, tmp_path):

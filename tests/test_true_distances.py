@@ -9,7 +9,14 @@ from learned_snakes.api import configuration
 from learned_snakes.geometry.distance import signed_distance
 from learned_snakes.geometry.volume import Box, occupied_box
 from learned_snakes.io.nifti import read_nifti
-from learned_snakes.transforms import AlphaShapeVoxelized, Evolved, VoteVoxelized
+from learned_snakes.transforms import (
+    AlphaShapeVoxelized,
+    Encryptd,
+    EquidistantSurfaced,
+    EstimateNormalsd,
+    Evolved,
+    VoteVoxelized,
+)
 from tests.helpers import SHARED, dice, ellipsoid, needs_shared
 
 PRESETS = {"default": ("inference",), "paper": ("inference", "paper")}
@@ -55,3 +62,18 @@ def test_either_voxelizer_works_with_either_evolution(preset, voxelize, cut):
     if cut:
         label = label.crop(Box(np.full(3, -99), np.array([99, 99, 9])))
     assert recovered(label, preset, voxelize) > 0.95
+
+
+@pytest.mark.parametrize(("belief", "kept"), [(0.6, False), (0.95, True)])
+def test_a_lump_on_a_thin_neck_stays_only_if_the_coarse_network_is_sure(belief, kept):
+    space = ellipsoid((45, 20, 20))
+    x, y, z = space.grid.points(space.data.device).unbind(-1)
+    organ, lump = (x + 20) ** 2 + y**2 + z**2 < 20**2, (x - 15) ** 2 + y**2 + z**2 < 11**2
+    label = space.holding(organ | lump | ((x.abs() < 10) & (y**2 + z**2 < 2**2)))
+    truth = signed_distance(label, 6)
+    probability = label.holding(label.data * (1 - (x > 2) * (1 - belief)))
+    state = {"image": label, "field": truth, "truth": truth, "probability": probability}
+    for step in (EquidistantSurfaced(spacing=8), EstimateNormalsd(), Encryptd(), TrueEvolved(), VoteVoxelized()):
+        state = step(state)
+    found = state["field"].resampled(label.grid).data > 0
+    assert dice(found, organ | lump if kept else organ) > 0.98

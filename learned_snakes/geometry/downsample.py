@@ -1,5 +1,6 @@
 """Small windowed copies of a scan, made without a full-size float volume."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from learned_snakes.geometry.volume import SLACK, Box, Grid, Volume
 
+BAND_ROWS = 12
 CHUNK_VOXELS = 2**21  # converted to float at a time: small enough to stay in the processor's cache
 
 
@@ -34,7 +36,16 @@ def average_down(volume: Volume, spacing: ArrayLike, window: Sequence[float]) ->
     data = volume.data.permute(*order)
     slow, middle, fast = (_overlaps(old[axis], new[axis], data.device) for axis in order)
     chunks = data.split(max(1, CHUNK_VOXELS // data[0].numel()))
-    planes = torch.cat([middle @ windowed(chunk, window) @ fast.T for chunk in chunks])
+    # The first product has all the voxels to get through, so it skips the weights' zeros: it goes band by band.
+    ratio, bands = data.shape[1] / len(middle), []
+    for row in range(0, len(middle), BAND_ROWS):
+        columns = slice(math.floor(row * ratio), math.ceil((row + BAND_ROWS) * ratio))
+        bands.append((middle[row : row + BAND_ROWS, columns].contiguous(), columns))
+
+    def shrink(values: Tensor) -> Tensor:
+        return torch.cat([band.expand(len(values), -1, -1).bmm(values[:, rows]) for band, rows in bands], 1) @ fast.T
+
+    planes = torch.cat([shrink(windowed(chunk, window)) for chunk in chunks])
     small = planes if len(slow) == len(planes) else torch.tensordot(slow, planes, 1)
     scale = np.diag([*(old / new), 1.0])
     scale[:3, 3] = (old / new - 1) / 2

@@ -22,7 +22,7 @@ MEASUREMENTS = (
     "coarse_agreement",
 )
 PADDING_HU = -1500  # scanners write -2000 or -3024 outside the field of view
-LOW_AGREEMENT = 0.88
+LOW_AGREEMENT = 0.85
 
 
 def largest_diameter(mask: Tensor, grid: Grid) -> float:

@@ -51,14 +51,16 @@ class CoarseMaskd(Step):
         views: the planes to look in; their probabilities are averaged.
         stride: the gap between slices, in pixels.
         scout_gap: first look at axial slices this far apart, then only round what they show. 0 looks everywhere.
+        scout_zoom: how many times larger the pixels of that first look are.
         min_size: the fewest pixels a side that the network is shown.
     """
 
     pitch: float | Sequence[float] = 5.0
     context: float = 7.0
     views: Sequence[str] = ("axial", "coronal", "sagittal")
-    stride: float = 2.0
-    scout_gap: float = 25.0
+    stride: float = 3.0
+    scout_gap: float = 30.0
+    scout_zoom: float = 1.2
     min_size: int = 48
 
     def __post_init__(self) -> None:
@@ -75,7 +77,7 @@ class CoarseMaskd(Step):
             other = self._scout(network, mirrored(small))
             if self._mirror_score(other) < self._mirror_score(scouted):
                 image, small, scouted = mirrored(image), mirrored(small), other
-        margin = self.scout_gap * np.array([0.6, 0.6, 1])
+        margin = self.scout_gap * np.array([0.5, 0.5, 1])
         boxes = _candidates(scouted.holding(scouted.data[ORGAN]), 0.2)
         looks = [self._look_closely(network, small, box.grown(margin), image.grid) for box in boxes]
         if not looks:
@@ -83,10 +85,10 @@ class CoarseMaskd(Step):
         best = max(looks, key=lambda look: float((_seen(look, image.grid).data ** SURENESS).sum()))
         return {"image": image, "small": small, "probability": best}
 
-    def look(self, network: LearnedSnakes, small: Volume, view: str, box: Box, gap: float) -> Volume:
+    def look(self, network: LearnedSnakes, small: Volume, view: str, box: Box, gap: float, zoom: float = 1) -> Volume:
         """Every channel's probabilities on slices at most ``gap`` apart through a box."""
         across, *plane = axes = VIEWS[view]
-        extent, steps = box.high - box.low, self.cell.copy()
+        extent, steps = box.high - box.low, self.cell * zoom
         shape = np.maximum(np.ceil((extent / steps + 1 - SLACK) / 8) * 8, self.min_size).astype(int)
         shape[across] = max(np.ceil(extent[across] / gap - SLACK), 1) + 1
         steps[across] = max(extent[across], SLACK) / (shape[across] - 1)
@@ -94,7 +96,7 @@ class CoarseMaskd(Step):
         grid = Grid.covering(Box(box.centre - half, box.centre + half), steps)
         centres = np.tile(box.centre, (shape[across], 1))
         centres[:, across] = grid.affine[across, 3] + steps[across] * np.arange(shape[across])
-        offsets = slice_offsets(view, shape[plane].tolist(), self.cell, self.context, small.data.device)
+        offsets = slice_offsets(view, shape[plane].tolist(), steps, self.context, small.data.device)
         batches = offsets.new_tensor(centres)[:, None, None, None].split(
             max(2, BATCH_PIXELS // int(shape[plane].prod()))
         )
@@ -106,7 +108,7 @@ class CoarseMaskd(Step):
         if not body.any():
             raise NoOrgan
         box = occupied_box(small.holding(body))
-        return _seen(self.look(network, small, "axial", box, self.scout_gap), small.grid)
+        return _seen(self.look(network, small, "axial", box, self.scout_gap, self.scout_zoom), small.grid)
 
     def _average_views(self, network: LearnedSnakes, small: Volume, box: Box) -> Volume:
         grid = Grid.covering(box, self.cell)

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from learned_snakes.geometry.alpha_shape import alpha_shell, fill_shell, log_density
-from learned_snakes.geometry.components import largest_component
+from learned_snakes.geometry.components import label_components, largest_component
+from learned_snakes.geometry.distance import distance_to
 from learned_snakes.geometry.surface import boundary
 from learned_snakes.geometry.volume import Box, Grid, Volume, occupied_box
 from learned_snakes.geometry.votes import vote
@@ -21,17 +23,39 @@ class VoteVoxelized(Step):
         spacing: of that grid.
         margin: how far the grid reaches past the organ found so far.
         prior_weight: the say of the field found so far, where a ray in a patch's middle has about 1.
+        neck: a lump that hangs on by a neck thinner than this is cut off, unless the coarse network is ``sure`` of it.
     """
 
     spacing: float = 1.5
     margin: float = 10.0
     prior_weight: float = 0.05
+    neck: float = 5.0
+    sure: float = 0.8
 
     def update(self, state: State) -> State:
         field = state["field"]
         box = occupied_box(field.holding(field.data > 0)).grown(self.margin).within(state["image"].grid.box)
         prior = field.resampled(Grid.covering(box, self.spacing))
-        return {"field": one_solid(vote(state["readings"][-1], prior, self.prior_weight))}
+        return {"field": one_solid(self._without_leaks(vote(state["readings"][-1], prior, self.prior_weight), state))}
+
+    def _without_leaks(self, field: Volume, state: State) -> Volume:
+        """Where the coarse mask took in part of a neighbour, evolution leaves that part as a lump on a neck."""
+        labels = label_components(field.data > self.neck / 2)
+        cells = labels.nonzero()
+        if not len(cells):
+            return field
+        ids = labels[cells.unbind(1)]
+        belief = torch.bincount(ids, state["probability"].sample(field.grid.to_world(cells)[None])[0])
+        sizes = torch.bincount(ids)
+        leaks = (belief < self.sure * sizes) & (
+            sizes * field.grid.cell_volume > 2 * self.neck**3
+        )  # not a tip's swelling
+        leaks[belief.argmax()] = False
+        if not leaks.any():
+            return field
+        reach, cores = self.neck / 2 + 2 * self.spacing, leaks[labels]
+        to_leak, to_organ = (distance_to(seeds, self.spacing, reach) for seeds in (cores, (labels > 0) & ~cores))
+        return field.holding(torch.where(to_leak < to_organ, -field.data.abs(), field.data))
 
 
 @dataclass

@@ -70,9 +70,10 @@ class SnakesInferer(Inferer):
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> MetaTensor:
         if not isinstance(inputs, MetaTensor) or inputs.shape[:-3] != (1, 1):
             raise InputError(f"expected one scan in HU, as a MetaTensor (1, 1, X, Y, Z), not {tuple(inputs.shape)}")
-        result = self.segment(Volume(inputs.as_tensor()[0, 0], inputs.affine.reshape(4, 4).numpy()), network)
-        began = time.perf_counter()
-        output = MetaTensor(result.mask(result.field)[None, None]).copy_meta_from(inputs)
+        with torch.autocast(inputs.device.type, enabled=False):  # a caller's autocast would round positions
+            result = self.segment(Volume(inputs.as_tensor()[0, 0], inputs.affine.reshape(4, 4).numpy()), network)
+            began = time.perf_counter()
+            output = MetaTensor(result.mask(result.field)[None, None]).copy_meta_from(inputs)
         output.meta["segmentation"] = result
         result.seconds["mask"] = time.perf_counter() - began
         return output

@@ -16,6 +16,9 @@ from typing import Any
 import psutil
 
 from learned_snakes import BUNDLE_ROOT
+from learned_snakes.workflow.evaluation import table
+
+OURS = [BUNDLE_ROOT / "configs/inference.json"]
 
 
 @dataclass(frozen=True)
@@ -46,12 +49,23 @@ def run_bundle(root: Path, settings: dict[str, Any]) -> Usage:
 
 
 def stage_seconds(
-    root: Path, settings: dict[str, Any], scans: Sequence[Path], repeats: int, scratch: Path
+    configs: Sequence[Path], settings: dict[str, Any], scans: Sequence[Path], repeats: int, scratch: Path
 ) -> list[dict[str, float]]:
     """Each scan's median seconds in each stage of a bundle, measured in a process of its own."""
-    job, answer = json.dumps([root, settings, scans, repeats], default=str), scratch / "stages.json"
+    job, answer = json.dumps([configs, settings, scans, repeats], default=str), scratch / "stages.json"
     run_python("-m", "scripts.benchmark.stages", job, answer)
     return json.loads(answer.read_bytes())
+
+
+def stage_table(stages: dict[str, list[dict[str, float]]]) -> str:
+    """A column for each contender's ``stage_seconds``, averaged over the scans."""
+    names = dict.fromkeys(name for scans in stages.values() for scan in scans for name in scan)
+    means = {
+        who: {n: statistics.fmean(scan.get(n, 0) for scan in scans) for n in names} for who, scans in stages.items()
+    }
+    return table(
+        [{"stage": name, **{who: round(mean[name], 3) or "" for who, mean in means.items()}} for name in names]
+    )
 
 
 def copies(scan: Path, count: int, folder: Path) -> Path:

@@ -10,7 +10,7 @@ from learned_snakes import BUNDLE_ROOT
 from learned_snakes.io.find import single_source
 from learned_snakes.io.read import read_ct
 from learned_snakes.workflow.evaluation import table
-from scripts.benchmark.processes import copies, run_bundle, seconds_between_results, stage_seconds
+from scripts.benchmark.processes import OURS, copies, run_bundle, seconds_between_results, stage_seconds
 from scripts.write_dicom import write_series
 
 
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
         write_series(paths["DICOM"], voxels, affine)
         settings = {"device": options.device, "output_dir": scratch / "stages"}
         for (kind, path), stages in zip(
-            paths.items(), stage_seconds(BUNDLE_ROOT, settings, list(paths.values()), 3, scratch), strict=True
+            paths.items(), stage_seconds(OURS, settings, list(paths.values()), 3, scratch), strict=True
         ):
             usage = run_bundle(BUNDLE_ROOT, {**settings, "input": path, "output_dir": scratch / "whole"})
             rows.append(

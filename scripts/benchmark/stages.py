@@ -14,9 +14,9 @@ from learned_snakes.report.pictures import overlay
 
 
 def main() -> None:
-    root, settings, scans, repeats = json.loads(sys.argv[1])
+    files, settings, scans, repeats = json.loads(sys.argv[1])
     config = ConfigParser()
-    config.read_config(Path(root, "configs/inference.json"))
+    config.read_config(files)
     config.update(settings)
     load, inferer, network, write = map(
         config.get_parsed_content, ("preprocessing", "inferer", "network", "postprocessing")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from learned_snakes import BUNDLE_ROOT
 from learned_snakes.workflow.evaluation import table
-from scripts.benchmark.processes import run_bundle, run_python, stage_seconds
+from scripts.benchmark.processes import OURS, run_bundle, run_python, stage_seconds, stage_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,20 +20,13 @@ def run(options: argparse.Namespace, scratch: Path) -> None:
     ours = {"device": options.device, "output_dir": scratch / "ours"}
     theirs = {"device": options.device, "output_dir": scratch / "zoo", "bundle_root": zoo}
     stages = {
-        "zoo": stage_seconds(zoo, theirs, scans, 1, scratch),
-        "ours": stage_seconds(BUNDLE_ROOT, ours, scans, 5, scratch),
+        "zoo": stage_seconds([zoo / "configs/inference.json"], theirs, scans, 1, scratch),
+        "ours": stage_seconds(OURS, ours, scans, 5, scratch),
     }
     totals = zip(scans, *([scan["total"] for scan in stages[who]] for who in stages), strict=True)
     rows = [{"scan": scan.name, "zoo (s)": slow, "ours (s)": fast, "ratio": slow / fast} for scan, slow, fast in totals]
     print(f"File to file, warm\n{table(rows)}\n")
-    means = {
-        who: {key: statistics.fmean(s.get(key, 0) for s in times) for key in times[0]} for who, times in stages.items()
-    }
-    rows = [
-        {"stage": key, "zoo (s)": means["zoo"].get(key, ""), "ours (s)": value} for key, value in means["ours"].items()
-    ]
-    print(f"Stages, mean over the scans\n{table(rows)}")
-    print(f"Ratio of totals: {means['zoo']['total'] / means['ours']['total']:.1f}\n")
+    print(f"Stages, mean seconds over the scans\n{stage_table(stages)}\n")
 
     one = {"datalist": [str(scans[0])], "load_pretrain": trained, "dataloader#num_workers": 0}
     commands = {
