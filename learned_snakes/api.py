@@ -16,8 +16,8 @@ from learned_snakes.errors import input_error_behind
 from learned_snakes.io.nifti import mask_image
 from learned_snakes.io.read import from_memory
 from learned_snakes.report.mesh import surface_mesh
+from learned_snakes.segmentation import Segmentation
 from learned_snakes.workflow.cohort import predict
-from learned_snakes.workflow.inferer import Segmentation
 
 if TYPE_CHECKING:
     import pyvista

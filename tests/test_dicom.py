@@ -113,3 +113,26 @@ def test_a_real_compressed_series_lies_where_itk_puts_it(tmp_path):
     assert result["status"] == "ok" and result["partial"] and result["volume_ml"] > 50
     inside = SimpleITK.GetArrayFromImage(scan)[SimpleITK.GetArrayFromImage(mask) > 0]
     assert result["mean_hu"] == pytest.approx(inside.mean(), abs=0.1)
+
+
+def test_a_multi_frame_file_with_shuffled_frames(phantom, tmp_path):
+    def item(**elements):
+        (dataset := pydicom.Dataset()).update(elements)
+        return [dataset]
+
+    slices = [pydicom.dcmread(path) for path in write_series(tmp_path, phantom.hu, phantom.affine, [2, 0, 3, 1])]
+    image = pydicom.dcmread(slices[0].filename)
+    image.SOPClassUID = image.file_meta.MediaStorageSOPClassUID = pydicom.uid.EnhancedCTImageStorage
+    image.NumberOfFrames, image.PixelData = 4, b"".join(one.PixelData for one in slices)
+    image.SharedFunctionalGroupsSequence = item(
+        PixelMeasuresSequence=item(PixelSpacing=image.PixelSpacing),
+        PlaneOrientationSequence=item(ImageOrientationPatient=image.ImageOrientationPatient),
+        PixelValueTransformationSequence=item(RescaleIntercept=-1024, RescaleSlope=1),
+    )
+    positions = (item(ImagePositionPatient=one.ImagePositionPatient) for one in slices)
+    image.PerFrameFunctionalGroupsSequence = [item(PlanePositionSequence=position)[0] for position in positions]
+    del image.PixelSpacing, image.ImageOrientationPatient, image.ImagePositionPatient, image.RescaleIntercept
+    image.save_as(tmp_path / "enhanced.dcm")
+    scan = read_ct(single_source(tmp_path / "enhanced.dcm"))
+    np.testing.assert_array_equal(scan.voxels, phantom.hu[:, :, :4])
+    np.testing.assert_allclose(scan.affine, phantom.affine, atol=1e-3)

@@ -18,7 +18,7 @@ from learned_snakes.geometry.rays import Rays
 from learned_snakes.geometry.surface import equidistant_layer
 from learned_snakes.geometry.volume import Volume
 from learned_snakes.transforms import Encryptd, EquidistantSurfaced, EstimateNormalsd, Unitsd
-from learned_snakes.transforms.coarse import two_means_threshold
+from learned_snakes.transforms.binarize import two_means_threshold
 from tests.helpers import CPU, ellipsoid
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from learned_snakes.errors import InputError
-from learned_snakes.io.dicom import find_series
+from learned_snakes.io.dicom_series import find_series
 from learned_snakes.io.scan import Source
 
 NIFTI = (".nii.gz", ".nii")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from learned_snakes.geometry.surface import boundary
 from learned_snakes.geometry.volume import Grid, Volume, occupied_region
-from learned_snakes.workflow.inferer import Segmentation
+from learned_snakes.segmentation import Segmentation
 
 MEASUREMENTS = (
     "volume_ml",

@@ -9,7 +9,7 @@ import torch
 
 from learned_snakes.io.files import atomic
 from learned_snakes.io.itk import LPS_TO_RAS
-from learned_snakes.workflow.inferer import Segmentation
+from learned_snakes.segmentation import Segmentation
 
 if TYPE_CHECKING:
     import pyvista

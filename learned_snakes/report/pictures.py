@@ -12,7 +12,7 @@ from torch import Tensor
 from learned_snakes.geometry.downsample import windowed
 from learned_snakes.geometry.surface import boundary
 from learned_snakes.geometry.volume import Volume, occupied_box, transform_points
-from learned_snakes.workflow.inferer import Segmentation
+from learned_snakes.segmentation import Segmentation
 
 # Each panel's rightward and downward directions in RAS, as radiologists view them: axial, coronal, sagittal.
 PANELS = np.array([[[-1, 0, 0], [0, -1, 0]], [[-1, 0, 0], [0, 0, -1]], [[0, -1, 0], [0, 0, -1]]], np.float32)

@@ -49,10 +49,9 @@ def vary_appearance(hu: Tensor, organ: Tensor, level: float, noise: float, luck:
     """
     count = len(hu)
     uptake = luck.uniform(count, -30, 45, 0.3)
-    mottle = functional.avg_pool1d(
-        luck.smooth((count, hu.shape[1] + 2, *hu.shape[2:]), hu.shape[2] // 3).flatten(2).mT, 3, 1
-    )
-    hu = hu + organ * (uptake + mottle.mT.reshape(hu.shape) * luck.uniform(count, 0, 70, 0.15))
+    layers = luck.smooth((count, hu.shape[1] + 2, *hu.shape[2:]), hu.shape[2] // 3)
+    mottle = (layers[:, :-2] + layers[:, 1:-1] + layers[:, 2:]) / 3  # the arterial phase's patchy uptake
+    hu = hu + organ * (uptake + mottle * luck.uniform(count, 0, 70, 0.15))
 
     tissue = luck.uniform(count, -15, 15)
     enhanced = tissue + luck.uniform(count, -40, 45)

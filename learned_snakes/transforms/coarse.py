@@ -1,13 +1,12 @@
-"""Steps that find the coarse mask."""
+"""The step that runs the coarse network."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from learned_snakes.geometry.components import fill_holes, label_components, largest_component
+from learned_snakes.geometry.components import label_components
 from learned_snakes.geometry.slices import VIEWS, slice_offsets
 from learned_snakes.geometry.volume import SLACK, Box, Grid, Volume, occupied_box
 from learned_snakes.networks import LearnedSnakes
@@ -19,7 +18,6 @@ SURENESS = 4  # a part's score is the sum of its probabilities to this power: a 
 RIVAL_SHARE = 0.2  # of the best score, above which another part also gets a close look
 TISSUE_HU = 10  # above the scan's floor
 MIRROR = np.diag([-1.0, 1, 1, 1])
-FIELD_SLOPE = 10.0  # makes probability less threshold roughly a distance in mm
 
 
 def mirrored(volume: Volume) -> Volume:
@@ -137,55 +135,3 @@ class CoarseMaskd(Step):
             return 0.0
         organs = scouted.data.sum(0) - scouted.data[MIRRORED]
         return float((scouted.data[MIRRORED] * organs).sum() / organs.sum().clamp(min=1e-6))
-
-
-def two_means_threshold(values: Tensor) -> float:
-    """The value midway between the two centres that K-means finds."""
-    threshold = (values.min() + values.max()) / 2
-    while (upper := values > threshold).any():
-        previous, threshold = threshold, (values[upper].mean() + values[~upper].mean()) / 2
-        if abs(threshold - previous) < 1e-6:
-            break
-    return float(threshold)
-
-
-def one_solid(field: Volume) -> Volume:
-    """Keep a field's largest positive part, with its holes filled."""
-    solid = largest_component(field.data > 0)
-    if not solid.any():
-        raise NoOrgan
-    size = field.data.abs().clamp(min=1e-4)
-    return field.holding(torch.where(fill_holes(solid), size, -size))
-
-
-@dataclass
-class Binarized(Step):
-    """Threshold the probabilities into one solid, or decide that the scan has no such organ.
-
-    Args:
-        threshold: a probability, or ``kmeans``.
-        spacing: of the grid that the solid is drawn on; None keeps the network's.
-        min_volume: the organ is absent unless this much of it (in the unit, cubed) is above ``sure``.
-    """
-
-    threshold: float | str = 0.5
-    spacing: float | None = 2.5
-    min_volume: float = 3000.0
-    sure: float = 0.8
-
-    def __post_init__(self) -> None:
-        if isinstance(self.threshold, str):
-            check_option("threshold, if not a number,", self.threshold, ("kmeans",))
-
-    def update(self, state: State) -> State:
-        probability, small = state["probability"], state["small"]
-        threshold = two_means_threshold(probability.data) if isinstance(self.threshold, str) else self.threshold
-        if self.spacing:
-            probability = probability.resampled(Grid.covering(probability.grid.box, self.spacing))
-        field = one_solid(probability.holding((probability.data - threshold) * FIELD_SLOPE))
-        inside = (field.data > 0).nonzero()
-        points = field.grid.to_world(inside)
-        sure = (probability.data[inside.unbind(1)] > self.sure) & state["image"].grid.contains(points)
-        if not sure.any() or sure.sum() * field.grid.cell_volume < self.min_volume:
-            raise NoOrgan
-        return {"field": field, "level": small.sample(points[sure][None]).median()}

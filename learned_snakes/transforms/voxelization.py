@@ -11,7 +11,7 @@ from learned_snakes.geometry.distance import distance_to
 from learned_snakes.geometry.surface import boundary
 from learned_snakes.geometry.volume import Box, Grid, Volume, occupied_box
 from learned_snakes.geometry.votes import vote
-from learned_snakes.transforms.coarse import one_solid
+from learned_snakes.transforms.binarize import one_solid
 from learned_snakes.transforms.step import State, Step
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -107,13 +108,12 @@ class Cohort:
 
     def _segment(self, sources: Sequence[Source], settings: str) -> Iterator[dict[str, Any]]:
         with ThreadPoolExecutor(1) as reader:
-            loads = (reader.submit(self._load, source, settings) for source in sources)
-            ahead = next(loads, None)
-            for source in sources:
-                loading, ahead = ahead, next(loads, None)
-                yield self._finish(source, loading)
+            loads = deque(reader.submit(self._load, source, settings) for source in sources[:1])
+            for index, source in enumerate(sources, 1):
+                loads.extend(reader.submit(self._load, ahead, settings) for ahead in sources[index : index + 1])
+                yield self._finish(source, loads.popleft())
 
-    def _finish(self, source: Source, loading: "Future[dict[str, Any]] | Any") -> dict[str, Any]:
+    def _finish(self, source: Source, loading: Future[dict[str, Any]]) -> dict[str, Any]:
         try:
             return self.postprocessing(predict(loading.result(), self.inferer, self.network, self.device))["result"]
         except Exception as error:  # whatever one scan does, the rest go on
