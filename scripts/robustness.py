@@ -121,7 +121,7 @@ def main() -> None:
         image, mask, _ = read_labelled(entry, evaluation.label_id)
         label = image.holding(mask)
         column = {name: outcome(*alter(image, label)) for name, alter in ALTERATIONS.items()}
-        for surface.spacing in (8, 12, 20):
+        for surface.spacing in (8, 18, 24):
             column[f"pivots {surface.spacing} mm apart"] = outcome(image, label)
         surface.spacing = usual
         for name, value in column.items():

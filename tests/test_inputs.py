@@ -142,11 +142,12 @@ def test_a_mirrored_scan_gives_the_mirrored_mask_and_a_warning(sample):
     assert "left and right look swapped" not in sample.result.measurements["doubts"]
 
 
-@pytest.mark.parametrize("kind", ["below the spleen", "painted out", "air"])
+@pytest.mark.parametrize("kind", ["below the spleen", "painted out", "fluid in its place", "air"])
 def test_a_scan_without_a_spleen(sample, tmp_path, kind):
     hu = {
         "below the spleen": sample.hu[:, :, : np.flatnonzero(sample.label.any((0, 1)))[0] - 5],
         "painted out": np.where(ndimage.binary_dilation(sample.label), -90, sample.hu),
+        "fluid in its place": np.where(sample.label, 0, sample.hu),
         "air": np.full_like(sample.hu, -1000),
     }[kind]
     assert not voxels(segmented(tmp_path, nib.Nifti1Image(hu, sample.affine))).any()
@@ -171,6 +172,11 @@ def test_a_spleen_cut_by_the_field_of_view_is_partial(phantom):
     hu[: np.flatnonzero(phantom.label.any((1, 2)))[0] + 6] = -3024
     assert segment(nib.Nifti1Image(hu, phantom.affine)).measurements["partial"]
     assert not phantom.result.measurements["partial"]
+
+
+def test_the_liver_alone_is_not_taken_for_a_mirrored_spleen(example_ct):
+    right = nib.Nifti1Image(example_ct.hu, example_ct.affine).slicer[len(example_ct.hu) // 2 :]
+    assert segment(right).measurements["status"] == "no_spleen"
 
 
 def test_a_tight_crop(sample):

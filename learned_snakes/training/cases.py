@@ -70,7 +70,11 @@ class PrepareCased(Transform):
 
         box = occupied_box(label).grown(self.margin)
         state: dict[str, Any] = {"image": image, "small": small, "probability": small.holding(shares[0]).crop(box)}
-        for step in (replace(self.binarize, min_volume=0, sure=0), replace(self.surface, spacing=0), self.normals):
+        for step in (
+            replace(self.binarize, min_volume=0, sure=0, min_level=None),
+            replace(self.surface, spacing=0),
+            self.normals,
+        ):
             state = step(state)
 
         source = self.evolve.source(image, box, self.window)

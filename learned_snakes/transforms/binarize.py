@@ -39,12 +39,14 @@ class Binarized(Step):
         threshold: a probability, or ``kmeans``.
         spacing: of the grid that the solid is drawn on; None keeps the network's.
         min_volume: the organ is absent unless this much of it (in the unit, cubed) is above ``sure``.
+        min_level: it is also absent if that part's median HU is lower than this, as a collection of fluid's is.
     """
 
     threshold: float | str = 0.5
     spacing: float | None = 2.5
     min_volume: float = 3000.0
     sure: float = 0.8
+    min_level: float | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.threshold, str):
@@ -61,4 +63,7 @@ class Binarized(Step):
         sure = (probability.data[inside.unbind(1)] > self.sure) & state["image"].grid.contains(points)
         if not sure.any() or sure.sum() * field.grid.cell_volume < self.min_volume:
             raise NoOrgan
-        return {"field": field, "level": small.sample(points[sure][None]).median()}
+        level = small.sample(points[sure][None]).median()
+        if self.min_level is not None and level < self.min_level:
+            raise NoOrgan
+        return {"field": field, "level": level}

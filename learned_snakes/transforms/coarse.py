@@ -75,6 +75,8 @@ class CoarseMaskd(Step):
             other = self._scout(network, mirrored(small))
             if self._mirror_score(other) < self._mirror_score(scouted):
                 image, small, scouted = mirrored(image), mirrored(small), other
+            if self._mirror_score(scouted) > 0.5:  # wrong either way round, as a crop of the liver alone looks
+                raise NoOrgan
         margin = self.scout_gap * np.array([0.5, 0.5, 1])
         boxes = _candidates(scouted.holding(scouted.data[ORGAN]), 0.2)
         looks = [self._look_closely(network, small, box.grown(margin), image.grid) for box in boxes]

@@ -20,7 +20,7 @@ class EquidistantSurfaced(Step):
     """
 
     depth: int = 0
-    spacing: float = 16.0
+    spacing: float = 13.0
     placement: str = "equidistant"
     seed: int = 0
 

@@ -23,12 +23,15 @@ class VoteVoxelized(Step):
         spacing: of that grid.
         margin: how far the grid reaches past the organ found so far.
         prior_weight: the say of the field found so far, where a ray in a patch's middle has about 1.
+        offset: moves the surface outward. Averaging shrinks a convex shape; the default undoes that in the mean
+            volume of the training patients.
         neck: a lump that hangs on by a neck thinner than this is cut off, unless the coarse network is ``sure`` of it.
     """
 
     spacing: float = 1.5
     margin: float = 10.0
     prior_weight: float = 0.05
+    offset: float = 0.1
     neck: float = 5.0
     sure: float = 0.8
 
@@ -36,7 +39,8 @@ class VoteVoxelized(Step):
         field = state["field"]
         box = occupied_box(field.holding(field.data > 0)).grown(self.margin).within(state["image"].grid.box)
         prior = field.resampled(Grid.covering(box, self.spacing))
-        return {"field": one_solid(self._without_leaks(vote(state["readings"][-1], prior, self.prior_weight), state))}
+        mean = vote(state["readings"][-1], prior, self.prior_weight)
+        return {"field": one_solid(self._without_leaks(mean.holding(mean.data + self.offset), state))}
 
     def _without_leaks(self, field: Volume, state: State) -> Volume:
         """Where the coarse mask took in part of a neighbour, evolution leaves that part as a lump on a neck."""
