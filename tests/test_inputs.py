@@ -28,7 +28,7 @@ def itk_geometry(path):
 
 
 def test_the_shipped_weights_find_the_spleen(sample):
-    assert dice(sample.mask, sample.label) >= 0.94
+    assert dice(sample.mask, sample.label) >= 0.95
     assert sample.result.measurements["status"] == "ok"
 
 
@@ -88,7 +88,7 @@ def test_stored_forms(sample, tmp_path, form):
 def test_a_border_of_padding(sample):
     affine = sample.affine @ nib.affines.from_matvec(np.eye(3), [-7, -11, 0])
     result = segment(nib.Nifti1Image(np.pad(sample.hu, ((7, 4), (11, 2), (0, 0)), constant_values=-3024), affine))
-    assert dice(voxels(result.mask)[7:-4, 11:-2], sample.mask) >= SAME
+    assert dice(voxels(result.mask)[7:-4, 11:-2], sample.mask) >= 0.99  # the grids and pivots move
 
 
 @pytest.mark.parametrize("ending", [".nrrd", ".mha", ".mhd"])
