@@ -5,6 +5,7 @@ A rerun goes on where the last one stopped.
 
 import argparse
 import json
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -57,9 +58,11 @@ def main() -> None:
     options = parser.parse_args()
     report_in_one_line()
     folder = options.folder
-    if not (unpacked := folder / f".{TASK}.unpacked").exists():
-        download_and_extract(options.url, folder / f"{TASK}.tar", folder, options.md5, hash_type="md5", has_base=False)
-        unpacked.touch()
+    if not (folder / TASK).exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as partial:  # a kill must not leave half a data set
+            download_and_extract(options.url, folder / f"{TASK}.tar", partial, options.md5, hash_type="md5")
+            Path(partial, TASK).rename(folder / TASK)
     settings = {"dataset_dir": folder / TASK, **options.set}
     evaluation = paper_evaluation(settings, train_once(settings, folder / "run"))
     began = time.perf_counter()

@@ -30,7 +30,7 @@ class TrueEvolved(Evolved):
 
 def recovered(label, preset, voxelize=None):
     """Dice after seeding on a coarse copy of the label that is set 2 units askew."""
-    settings = {"evolve#_target_": f"{__name__}.TrueEvolved"}
+    settings = {"evolve#_target_": f"{__name__}.TrueEvolved", "binarize#min_level": None}
     if isinstance(voxelize, AlphaShapeVoxelized):
         settings["evolve#iterations"] = 3  # it sees only the rays' ends, so they must have arrived
     part = configuration(*PRESETS[preset], **settings).get_parsed_content
