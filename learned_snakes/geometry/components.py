@@ -24,10 +24,10 @@ def label_components(mask: Tensor) -> Tensor:
     return root.int().index_select(0, runs.flatten()).view(mask.shape)
 
 
-def largest_component(mask: Tensor, weights: Tensor | None = None) -> Tensor:
-    """The part with the most cells, or with the largest sum of ``weights``."""
+def largest_component(mask: Tensor) -> Tensor:
+    """The part with the most cells."""
     labels = label_components(mask)
-    totals = torch.bincount(labels.flatten(), None if weights is None else weights.flatten())
+    totals = torch.bincount(labels.flatten())
     totals[0] = 0
     return mask & (labels == totals.argmax())
 
