@@ -42,10 +42,33 @@ class Luck:
         return turn * np.exp(self.numbers.uniform(-scale, scale) + self.numbers.uniform(-scale, scale, 3) / 2)
 
 
-def vary_appearance(hu: Tensor, organ: Tensor, level: float, noise: float, luck: Luck) -> tuple[Tensor, Tensor]:
+def _extremes(hu: Tensor, reach: int) -> tuple[Tensor, Tensor]:
+    """The least and the greatest of the samples (N, C, h, w) within ``reach`` channels of each."""
+    low, high = hu.clone(), hu.clone()
+    for shift in range(1, min(reach + 1, hu.shape[1])):
+        for here, there in ((slice(shift, None), slice(-shift)), (slice(-shift), slice(shift, None))):
+            low[:, here].clamp_(max=hu[:, there])
+            high[:, here].clamp_(min=hu[:, there])
+    return low, high
+
+
+def shadows(points: Tensor, strength: float, luck: Luck) -> Tensor:
+    """Streaks in HU at positions (N, C, h, w, 3): bands along axial lines, as arms beside the body cast."""
+    count = len(points)
+    angle, period = luck.uniform(count, 0, np.pi), luck.uniform(count, 12, 70)
+    across = points[..., 0] * angle.cos() + points[..., 1] * angle.sin() + points[..., 2] * luck.uniform(count, -0.4, 0.4)
+    phase = across * (2 * np.pi / period) + luck.uniform(count, 0, 2 * np.pi)
+    return (phase.sin() + 0.5 * (2.7 * phase).sin() - 0.5) * luck.uniform(count, 0, strength, 0.3)
+
+
+def vary_appearance(
+    hu: Tensor, organ: Tensor, level: float, noise: float, luck: Luck, edge: int = 0
+) -> tuple[Tensor, Tensor]:
     """Give samples (N, C, h, w) another contrast phase, tone and noise. Return them and the organ's new level.
 
     ``organ`` is the organ's share of each sample, and ``noise`` the largest standard deviation added, in HU.
+    An edge is taken to reach ``edge`` channels each way. A sample on it stays the same mix of the tissues on its two
+    sides: toning the sample itself would move the edge.
     """
     count = len(hu)
     uptake = luck.uniform(count, -30, 45, 0.3)
@@ -62,13 +85,19 @@ def vary_appearance(hu: Tensor, organ: Tensor, level: float, noise: float, luck:
     def toned(values: Tensor) -> Tensor:
         result = values.clone()
         for k in range(len(KNOTS) - 1):
-            result += (shifts[k + 1] - shifts[k]) * ((values - KNOTS[k]) / (KNOTS[k + 1] - KNOTS[k])).clamp(0, 1)
+            slope = (shifts[k + 1] - shifts[k]) / (KNOTS[k + 1] - KNOTS[k])
+            result.addcmul_(values.clamp(KNOTS[k], KNOTS[k + 1]).sub_(KNOTS[k]), slope)
         return result
 
+    if edge:
+        low, high = _extremes(hu, edge)
+        recoloured = torch.lerp(toned(low), toned(high), (hu - low) / (high - low).clamp(min=1e-3))
+    else:
+        recoloured = toned(hu)
     shading = luck.smooth((count, 1, *hu.shape[2:]), 4) * luck.uniform(count, 0, noise, 0.3)
     shading += luck.normal(count, 1, hu.shape[2], 1) * luck.uniform(count, 0, noise, 0.1)  # streaks
     grain = luck.normal(*hu.shape) * luck.uniform(count, 0, noise, 0.6)
-    return toned(hu) + shading + grain, toned(level + uptake) + 6 * luck.normal(count, 1, 1, 1)
+    return recoloured + shading + grain, toned(level + uptake) + 6 * luck.normal(count, 1, 1, 1)
 
 
 def vary_neighbours(hu: Tensor, shares: Tensor, level: float, luck: Luck) -> Tensor:

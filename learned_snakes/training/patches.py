@@ -13,7 +13,7 @@ from learned_snakes.geometry.encryption import rotations_to
 from learned_snakes.geometry.rays import Rays
 from learned_snakes.geometry.volume import Volume, transform_points
 from learned_snakes.networks import LearnedSnakes
-from learned_snakes.training.augment import Luck, vary_appearance
+from learned_snakes.training.augment import Luck, shadows, vary_appearance
 from learned_snakes.training.cases import Case
 from learned_snakes.transforms import Encryptd, Evolved
 
@@ -32,6 +32,9 @@ class PatchTask:
         tilt: the spread of the normals' errors, in radians.
         step_noise: the size of the errors added to each move.
         degrees, scale: how far a case is turned and stretched.
+        turned: the share of cases that are turned any way at all, so that thick slices do not always lie axially.
+        streaks: the strongest shadows added, in HU.
+        edge: how many samples along a ray a blurred edge reaches each way.
         delta: of the Huber loss (Eq. 15).
         side_weight: of a cross-entropy on the distance's sign, which sharpens the boundary.
     """
@@ -46,6 +49,9 @@ class PatchTask:
     step_noise: float = 1.0
     degrees: float = 10.0
     scale: float = 0.15
+    turned: float = 0.12
+    streaks: float = 30.0
+    edge: int = 2
     delta: float = 0.5
     side_weight: float = 3.0
     learning_rate: float = 4e-3
@@ -65,7 +71,7 @@ class PatchTask:
 
     def _sample(self, case: Case, count: int, network: LearnedSnakes, luck: Luck) -> tuple[Tensor, Tensor]:
         pose = np.eye(4)
-        pose[:3, :3] = luck.pose(self.degrees, self.scale)
+        pose[:3, :3] = luck.pose(90 if luck.hits(self.turned) else self.degrees, self.scale)
         source = case.sources[luck.numbers.choice(3, p=(0.76, 0.12, 0.12))]
         source, distance = (Volume(v.data, pose @ v.affine) for v in (source, case.distance))
         stretch, evolve = float(np.cbrt(np.linalg.det(pose))), self.evolve
@@ -79,7 +85,9 @@ class PatchTask:
 
         points = rays.points(evolve.offsets, evolve.inner)
         true = stretch * distance.sample(points)
-        hu, level = vary_appearance(source.sample(points), (true * 1.2).sigmoid(), case.level, 20, luck)
+        organ = (true * (1.5 / float(source.grid.spacing.min()))).sigmoid()
+        hu, level = vary_appearance(source.sample(points), organ, case.level, 20, luck, self.edge)
+        hu += shadows(points, self.streaks, luck)
         target = true[:, [evolve.offsets.index(offset) for offset in evolve.outputs]].clamp(-evolve.tau, evolve.tau)
         return evolve.features(network, hu, rays, level, source.grid), target
 

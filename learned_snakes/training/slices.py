@@ -10,8 +10,9 @@ from torch.nn import functional
 
 from learned_snakes.geometry.slices import VIEWS, slice_offsets
 from learned_snakes.networks import LearnedSnakes
-from learned_snakes.training.augment import Luck, remove_organ, vary_appearance, vary_neighbours
+from learned_snakes.training.augment import Luck, remove_organ, shadows, vary_appearance, vary_neighbours
 from learned_snakes.training.cases import Case
+from learned_snakes.training.shapes import warp_into
 from learned_snakes.transforms.coarse import MIRRORED, ORGAN, CoarseMaskd
 
 
@@ -26,15 +27,20 @@ class SliceTask:
         mirrored: the share of axial crops that are mirrored, to teach the network to notice that.
         removed: the share with the organ painted out.
         cut: the share from a scan that ends near the organ.
+        streaks: the strongest shadows added, in HU.
+        shapes: outlines from ``read_shapes``; the organ is warped into one of them in the ``reshaped`` share of crops.
     """
 
     coarse: CoarseMaskd
     pixels: int = 28_000
-    sizes: Sequence[int] = (48, 48, 48, 64, 72)
+    sizes: Sequence[int] = (40, 40, 48, 56, 72)
     degrees: float = 10.0
     mirrored: float = 0.25
     removed: float = 0.06
     cut: float = 0.25
+    streaks: float = 15.0
+    shapes: Sequence[Tensor] = ()
+    reshaped: float = 0.35
     learning_rate: float = 2e-3
 
     @property
@@ -65,7 +71,7 @@ class SliceTask:
         hu = vary_neighbours(hu, others, case.level, luck)
         if luck.hits(self.removed):
             hu, organ = remove_organ(hu, organ, luck), 0 * organ
-        hu = vary_appearance(hu, organ, case.level, 10, luck)[0][0]
+        hu = vary_appearance(hu, organ, case.level, 10, luck)[0][0] + shadows(points[None], self.streaks, luck)[0]
 
         target, weight = hu.new_zeros(2, channels, size, size)
         known, say = others[: max(channels - 2, 0), 1], 0.5 if flipped else 1.0
@@ -91,7 +97,10 @@ class SliceTask:
         offsets = slice_offsets(view, (size, size), cell, self.coarse.context, luck.device) / pixel
         warp = luck.smooth((1, 3, size, size), size // 10).movedim(1, -1) * rng.uniform(0, 1.3)
         points = centre + (offsets @ organ.new_tensor(pose.T) + warp) * pixel
-        if luck.hits(0.4):  # a smaller or a larger organ
+        if self.shapes and luck.hits(self.reshaped):
+            moves = warp_into(self.shapes[rng.integers(len(self.shapes))], case.pivots, luck).displacement(points)
+            points = points + moves - moves[1, size // 2, size // 2]
+        elif luck.hits(0.4):  # a smaller or a larger organ
             away = points - organ
             reach = (case.pivots - organ).square().sum(1).mean()
             points = points + rng.uniform(-0.35, 0.6) * away * torch.exp(-away.square().sum(-1, True) / (3 * reach))

@@ -3,7 +3,8 @@
 import math
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ignite.engine import Events
 from monai.data import Dataset
 from monai.engines import Trainer
 from monai.handlers import CheckpointLoader
+from pytorch_optimizer import SOAP
 from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
@@ -30,10 +32,16 @@ from learned_snakes.workflow.fingerprint import fingerprint
 
 PROGRESS = ("epoch", "seconds", "sampling_seconds", "coarse_loss", "evolution_loss", "coarse_dice", "final_dice")
 WARM_UP = 0.03  # of all steps
+# The widest layers are left out of the preconditioning, which would cost as much as the rest of a step.
+OPTIMIZER = partial(
+    SOAP, betas=(0.95, 0.99), weight_decay=0.05, precondition_frequency=20, max_precondition_dim=128, merge_dims=True
+)
 
 
 class SnakesTrainer(Trainer):
-    """Each step draws one batch for each network, from a seed made of the run's seed, the rank and the step.
+    """Each step draws one batch for each network, seeded by the run's seed, the rank, the step and the network.
+
+    Neither network's training depends on the other's, so two runs of one network each give the same weights.
 
     Args:
         dataset: entries whose transform is a ``PrepareCased``.
@@ -41,6 +49,7 @@ class SnakesTrainer(Trainer):
         coarse_weights: a checkpoint from which to take the coarse network alone.
         fine_tuning_rate: scales both learning rates when starting from trained weights.
         phantoms: how many generated cases join the data; together they get ``phantom_share`` of the samples.
+        optimizer: makes the optimizer from a parameter group for each network.
         train_handlers: a ``CheckpointLoader`` among them, which is what MONAI Label adds, asks to fine-tune
             its checkpoint in place: the result replaces it, and the old file moves to ``previous/``.
     """
@@ -66,6 +75,7 @@ class SnakesTrainer(Trainer):
         phantom_share: float = 0.03,
         overwrite: bool = False,
         train_handlers: Sequence[Any] = (),
+        optimizer: Callable[..., torch.optim.Optimizer] = OPTIMIZER,
     ) -> None:
         if min(max_epochs, epoch_steps, val_interval) < 1 or not (slices.active or patches.active):
             raise InputError("epochs, epoch_steps and val_interval must be 1 or more, and some network must train")
@@ -80,11 +90,11 @@ class SnakesTrainer(Trainer):
         self.rate = fine_tuning_rate if self.initial_weights else 1.0
         self.coarse_weights = coarse_weights
         start = [digest(path) for path in (self.initial_weights, coarse_weights) if path and path.is_file()] or imagenet
-        plan = (max_epochs, epoch_steps, seed, start, self.rate, phantoms, phantom_share, str(network))
+        plan = (max_epochs, epoch_steps, seed, start, self.rate, phantoms, phantom_share, f"{network}{optimizer}")
         settings = fingerprint(plan, self.tasks, dataset.data, dataset.transform)
         self.folder = RunFolder(ckpt_dir / settings if self.in_place else ckpt_dir, settings)
         groups = [{"params": getattr(network, name).parameters()} for name in self.tasks]
-        self.optimizer = torch.optim.AdamW(groups, weight_decay=0.02, fused=True)
+        self.optimizer = optimizer(groups)
         self.progress: list[dict[str, float]] = []
         self.totals = dict.fromkeys(PROGRESS[1:5], 0.0)
         self.add_event_handler(Events.STARTED, self._start)  # after any CheckpointLoader
@@ -138,8 +148,10 @@ class SnakesTrainer(Trainer):
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict[str, float]:
         began, step = time.perf_counter(), self.state.iteration
-        luck = Luck((self.seed, ranks.rank(), step), self.state.device)
-        batches = {name: task.batch(self.cases, self.odds, self.network, luck) for name, task in self.tasks.items()}
+        batches = {}
+        for name, task in self.tasks.items():
+            luck = Luck((self.seed, ranks.rank(), step, name == "coarse"), self.state.device)
+            batches[name] = task.batch(self.cases, self.odds, self.network, luck)
         self.totals["sampling_seconds"] += time.perf_counter() - began
         done = (step - 1) / self.steps
         schedule = min(step / self.steps / WARM_UP, 1, 2 * (1 - done))  # warm up, hold, then fall to 0
