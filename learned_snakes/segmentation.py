@@ -28,7 +28,7 @@ class Segmentation:
 
     def region(self, field: Volume) -> tuple[slice, ...]:
         """The scan's index ranges that hold a field's inside."""
-        return self.scan.grid.region(occupied_box(field.holding(field.data > 0)).grown(field.grid.spacing.max()))
+        return self.scan.grid.region(occupied_box(field).grown(field.grid.spacing.max()))
 
     def mask(self, field: Volume | None) -> Tensor:
         """A field's inside on the scan's own grid, as uint8 in the scan's memory order."""

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from learned_snakes.geometry.batches import batches
 from learned_snakes.geometry.volume import SLACK, Box, Grid, Volume
 
 BAND_ROWS = 12
@@ -35,7 +36,7 @@ def average_down(volume: Volume, spacing: ArrayLike, window: Sequence[float]) ->
     order = np.argsort(volume.data.stride())[::-1]  # walk the voxels in the order that memory holds them
     data = volume.data.permute(*order)
     slow, middle, fast = (_overlaps(old[axis], new[axis], data.device) for axis in order)
-    chunks = data.split(max(1, CHUNK_VOXELS // data[0].numel()))
+    chunks = [data[some] for some in batches(data, data[0].numel(), CHUNK_VOXELS)]
     # The first product has all the voxels to get through, so it skips the weights' zeros: it goes band by band.
     ratio, bands = data.shape[1] / len(middle), []
     for row in range(0, len(middle), BAND_ROWS):

@@ -33,7 +33,7 @@ class Box:
     @staticmethod
     def around(points: Tensor) -> Box:
         flat = points.reshape(-1, 3).T.contiguous()
-        return Box(np.array(flat.amin(1).tolist()), np.array(flat.amax(1).tolist()))
+        return Box(*np.array(torch.stack([flat.amin(1), flat.amax(1)]).tolist()))
 
     @property
     def centre(self) -> np.ndarray:
@@ -150,16 +150,27 @@ class Volume:
         return self.data[tuple(index[..., axis].clamp(0, n - 1) for axis, n in enumerate(self.grid.shape))]
 
     def resampled(self, grid: Grid) -> Volume:
-        return Volume(self.sample(grid.points(self.data.device)), grid.affine)
+        """The values that ``sample`` gives at a grid's cells; axis by axis, which is faster, if the axes agree."""
+        to_index = np.linalg.solve(self.affine, grid.affine)[:3]
+        moves = np.abs(to_index[:, :3]) * grid.shape > SLACK  # whether a new axis (column) runs along an old one
+        if (moves.sum(0) != 1).any() or (moves.sum(1) != 1).any():
+            return Volume(self.sample(grid.points(self.data.device)), grid.affine)
+        data, new_axes = self.data, moves.argmax(1)
+        for row, new, size in zip(to_index, new_axes, self.grid.shape, strict=True):
+            index = (row[new] * np.arange(grid.shape[new]) + row[3]).clip(0, size - 1)
+            weights = (1 - np.abs(index - np.arange(size)[:, None])).clip(min=0)
+            data = torch.tensordot(data, data.new_tensor(weights), ([-3], [0]))
+        return Volume(data.movedim((-3, -2, -1), tuple(int(new) - 3 for new in new_axes)), grid.affine)
 
 
-def occupied_region(mask: Tensor) -> tuple[slice, ...]:
-    """The index ranges round the non-zero cells of a mask that has some."""
-    rows, columns = mask.amax(2), mask.amax(0)
-    found = (profile.nonzero() for profile in (rows.amax(1), rows.amax(0), columns.amax(0)))
-    return tuple(slice(int(index[0]), int(index[-1]) + 1) for index in found)
+def occupied_region(inside: Tensor) -> tuple[slice, ...]:
+    """The index ranges round the positive cells of a mask or a field that has some."""
+    rows, columns = inside.amax(2), inside.amax(0)
+    profiles = [(profile > 0).byte() for profile in (rows.amax(1), rows.amax(0), columns.amax(0))]
+    ends = torch.stack([end for p in profiles for end in (p.argmax(), len(p) - p.flip(0).argmax())]).view(3, 2)
+    return tuple(slice(*pair) for pair in ends.tolist())
 
 
-def occupied_box(mask: Volume) -> Box:
-    """The box round the non-zero cells of a mask that has some."""
-    return mask.part(occupied_region(mask.data)).grid.box
+def occupied_box(inside: Volume) -> Box:
+    """The box round the positive cells of a mask or a field that has some."""
+    return inside.part(occupied_region(inside.data)).grid.box

@@ -6,7 +6,7 @@ from torch import Tensor
 from learned_snakes.geometry.rays import Readings
 from learned_snakes.geometry.volume import Grid, Volume
 
-BATCH = 4  # partial sums, so that several CPU threads can work
+BATCH = 2  # partial sums, so that several CPU threads can work
 
 
 def splat(grid: Grid, points: Tensor, values: Tensor) -> Tensor:

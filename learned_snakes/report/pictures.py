@@ -39,7 +39,7 @@ class Planes:
         centre = np.array(
             cells[(cells - cells.mean(0)).norm(dim=1).argmin()].tolist()
         )  # a crescent's mean lies outside it
-        box = occupied_box(field.holding(field.data > 0))
+        box = occupied_box(field)
         return Planes(centre, max(MIN_WIDTH_MM, 2.2 * float(np.abs(box.corners - centre).max())) / size, size)
 
     def points(self, device: torch.device) -> Tensor:

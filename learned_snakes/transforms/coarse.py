@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from learned_snakes.geometry.batches import batches
 from learned_snakes.geometry.components import label_components
 from learned_snakes.geometry.slices import VIEWS, slice_offsets
 from learned_snakes.geometry.volume import SLACK, Box, Grid, Volume, occupied_box
@@ -13,7 +14,7 @@ from learned_snakes.networks import LearnedSnakes
 from learned_snakes.transforms.step import NoOrgan, State, Step, check_option
 
 ORGAN, MIRRORED = 0, 1  # the coarse network's first channels
-BATCH_PIXELS = 20_000
+BATCH_PIXELS = 24_000
 SURENESS = 4  # a part's score is the sum of its probabilities to this power: a sure organ beats a larger guess
 RIVAL_SHARE = 0.2  # of the best score, above which another part also gets a close look
 TISSUE_HU = 10  # above the scan's floor
@@ -59,7 +60,7 @@ class CoarseMaskd(Step):
     stride: float = 3.0
     scout_gap: float = 30.0
     scout_zoom: float = 1.2
-    min_size: int = 48
+    min_size: int = 40
 
     def __post_init__(self) -> None:
         for view in self.views:
@@ -97,10 +98,9 @@ class CoarseMaskd(Step):
         centres = np.tile(box.centre, (shape[across], 1))
         centres[:, across] = grid.affine[across, 3] + steps[across] * np.arange(shape[across])
         offsets = slice_offsets(view, shape[plane].tolist(), steps, self.context, small.data.device)
-        batches = offsets.new_tensor(centres)[:, None, None, None].split(
-            max(2, BATCH_PIXELS // int(shape[plane].prod()))
-        )
-        logits = torch.cat([network.coarse(network.scaled(small.sample(batch + offsets))).float() for batch in batches])
+        places = offsets.new_tensor(centres)[:, None, None, None]
+        stacks = (small.sample(places[some] + offsets) for some in batches(places, shape[plane].prod(), BATCH_PIXELS))
+        logits = torch.cat([network.coarse(network.scaled(stack)).float() for stack in stacks])
         return Volume(logits.sigmoid().transpose(0, 1).permute(0, *(np.argsort(axes) + 1)), grid.affine)
 
     def _scout(self, network: LearnedSnakes, small: Volume) -> Volume:

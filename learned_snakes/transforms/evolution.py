@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from learned_snakes.errors import InputError
+from learned_snakes.geometry.batches import batches
 from learned_snakes.geometry.downsample import average_down
 from learned_snakes.geometry.encryption import PATCHES, encrypt, rotations_to
 from learned_snakes.geometry.rays import Rays, Readings
@@ -103,9 +104,9 @@ class Evolved(Step):
 
     def update(self, state: State) -> State:
         rays, readings, read = state["rays"], list(state.get("readings", ())), self.reader(state)
-        batch = max(2, BATCH_RAYS // rays.travelled[0].numel())
+        parts = batches(rays.travelled, rays.travelled[0].numel(), BATCH_RAYS)
         for _ in range(self.iterations):
-            distances = torch.cat([read(rays[start : start + batch]) for start in range(0, len(rays), batch)])
+            distances = torch.cat([read(rays[some]) for some in parts])
             readings.append(Readings(rays, self.outputs, distances.clamp(-self.tau, self.tau), self.outward_only))
             rays = readings[-1].moved
         return {"rays": rays, "readings": readings}

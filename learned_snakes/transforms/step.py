@@ -10,6 +10,7 @@ level          the organ's median HU under the coarse mask
 pivots         (N, 3) positions
 normals        (N, 3) unit vectors
 rays           ``Rays``
+draft          True in every round but the last, where steps may work more coarsely
 readings       a list of ``Readings``, one for each iteration so far
 =============  ======================================================================
 """

@@ -17,12 +17,14 @@ class EquidistantSurfaced(Step):
         depth: the paper's d_o, in cells of the field's grid.
         spacing: keep one pivot in each cube of this side; 0 keeps all.
         placement: ``equidistant``, or ``random`` for as many pivots anywhere inside (Section 4.1).
+        draft_spacing: in every round but the last, the cubes are at least this large.
     """
 
     depth: int = 0
     spacing: float = 13.0
     placement: str = "equidistant"
     seed: int = 0
+    draft_spacing: float = 20.0
 
     def __post_init__(self) -> None:
         check_option("placement", self.placement, ("equidistant", "random"))
@@ -38,7 +40,7 @@ class EquidistantSurfaced(Step):
         else:
             raise NoOrgan
         if self.spacing:
-            pivots = thin_out(pivots, self.spacing)
+            pivots = thin_out(pivots, max(self.spacing, self.draft_spacing) if state.get("draft") else self.spacing)
         if self.placement == "random":
             inside = mask.nonzero()
             chosen = np.random.default_rng(self.seed).choice(len(inside), len(pivots), replace=False)

@@ -26,6 +26,7 @@ class VoteVoxelized(Step):
         offset: moves the surface outward. Averaging shrinks a convex shape; the default undoes that in the mean
             volume of the training patients.
         neck: a lump that hangs on by a neck thinner than this is cut off, unless the coarse network is ``sure`` of it.
+        draft_spacing: in every round but the last, the grid is at least this coarse.
     """
 
     spacing: float = 1.5
@@ -34,11 +35,13 @@ class VoteVoxelized(Step):
     offset: float = 0.1
     neck: float = 5.0
     sure: float = 0.8
+    draft_spacing: float = 2.5
 
     def update(self, state: State) -> State:
         field = state["field"]
-        box = occupied_box(field.holding(field.data > 0)).grown(self.margin).within(state["image"].grid.box)
-        prior = field.resampled(Grid.covering(box, self.spacing))
+        spacing = max(self.spacing, self.draft_spacing) if state.get("draft") else self.spacing
+        box = occupied_box(field).grown(self.margin).within(state["image"].grid.box)
+        prior = field.resampled(Grid.covering(box, spacing))
         mean = vote(state["readings"][-1], prior, self.prior_weight)
         return {"field": one_solid(self._without_leaks(mean.holding(mean.data + self.offset), state))}
 
@@ -51,14 +54,14 @@ class VoteVoxelized(Step):
         ids = labels[cells.unbind(1)]
         belief = torch.bincount(ids, state["probability"].sample(field.grid.to_world(cells)[None])[0])
         sizes = torch.bincount(ids)
-        leaks = (belief < self.sure * sizes) & (
-            sizes * field.grid.cell_volume > 2 * self.neck**3
-        )  # not a tip's swelling
+        lumps = sizes * field.grid.cell_volume > 2 * self.neck**3  # and not a tip's swelling
+        leaks = lumps & (belief < self.sure * sizes)
         leaks[belief.argmax()] = False
         if not leaks.any():
             return field
-        reach, cores = self.neck / 2 + 2 * self.spacing, leaks[labels]
-        to_leak, to_organ = (distance_to(seeds, self.spacing, reach) for seeds in (cores, (labels > 0) & ~cores))
+        spacing, cores = field.grid.spacing, leaks[labels]
+        reach = self.neck / 2 + 2 * spacing.max()
+        to_leak, to_organ = (distance_to(seeds, spacing, reach) for seeds in (cores, (labels > 0) & ~cores))
         return field.holding(torch.where(to_leak < to_organ, -field.data.abs(), field.data))
 
 

@@ -54,12 +54,13 @@ class SnakesInferer(Inferer):
         seconds: dict[str, float] = defaultdict(float)
         coarse = None
         try:
-            for number, step in enumerate([*self.start, *list(self.cycle) * self.rounds], 1):
-                began = time.perf_counter()
-                state = step(state)
-                seconds[type(step).__name__] += time.perf_counter() - began
-                if number == len(self.start):
-                    coarse = state["field"]
+            for number, steps in enumerate([self.start, *[self.cycle] * self.rounds]):
+                state = {**state, "draft": number < self.rounds}
+                for step in steps:
+                    began = time.perf_counter()
+                    state = step(state)
+                    seconds[type(step).__name__] += time.perf_counter() - began
+                coarse = coarse or state["field"]
             field = state["field"]
         except NoOrgan:
             field = None
