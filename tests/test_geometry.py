@@ -8,12 +8,14 @@ from monai.metrics import compute_hausdorff_distance
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from learned_snakes.geometry.batches import batches
 from learned_snakes.geometry.components import fill_holes, label_components, largest_component
 from learned_snakes.geometry.distance import distance_to, signed_distance
 from learned_snakes.geometry.downsample import average_down, step_down
-from learned_snakes.geometry.surface import thin_out
-from learned_snakes.geometry.volume import Box, Volume
+from learned_snakes.geometry.surface import boundary, thin_out
+from learned_snakes.geometry.volume import Box, Grid, Volume, occupied_region
 from learned_snakes.geometry.votes import splat
+from learned_snakes.geometry.warp import Warp
 from learned_snakes.workflow.metrics import score
 from tests.helpers import CPU, ellipsoid, random_affine
 
@@ -42,6 +44,39 @@ def test_sampling_is_trilinear_in_world_coordinates_and_repeats_the_edge(rng):
     points = torch.tensor(nib.affines.apply_affine(volume.affine, index), dtype=torch.float32)
     expected = ndimage.map_coordinates(volume.data.numpy(), np.moveaxis(index, -1, 0), order=1, mode="nearest")
     np.testing.assert_allclose(volume.sample(points), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("skew", [0, 0.05])
+def test_resampling_gives_what_sampling_does_in_any_axis_order(rng, skew):
+    single = random_volume(rng)
+    axes = np.diag(rng.uniform(0.3, 2, 3) * rng.choice([-1, 1], 3))[rng.permutation(3)] + skew
+    grid = Grid(tuple(rng.integers(1, 12, 3)), single.affine @ nib.affines.from_matvec(axes, rng.uniform(-2, 12, 3)))
+    for volume in (single, single.holding(torch.stack([single.data, single.data**2]))):
+        np.testing.assert_allclose(volume.resampled(grid).data, volume.sample(grid.points(CPU)), atol=5e-3)
+
+
+def test_the_occupied_region_of_a_field_is_that_of_its_inside(rng):
+    field = random_volume(rng).data - 2.2
+    assert occupied_region(field) == occupied_region(field > 0) == ndimage.find_objects((field > 0).int().numpy())[0]
+
+
+def test_batches_cover_each_item_once_and_are_fewer_on_a_gpu(rng):
+    items, size = torch.arange(rng.integers(100, 300)), int(rng.integers(50, 3000))
+    parts = [items[some] for some in batches(items, size, 1000)]
+    assert torch.equal(torch.cat(parts), items) and all(0 < len(part) <= 1000 / size + 2 for part in parts)
+    assert len(batches(items.to("meta"), size, 1000)) < len(parts) / 4
+
+
+def test_a_warp_takes_one_surface_onto_another_without_folding_and_fades_away(rng):
+    shapes = (ellipsoid(rng.uniform(35, 60, 3), (3.0, 3.0, 3.0)) for _ in range(2))
+    source, target = (shape.grid.to_world(boundary(shape.data).nonzero()) for shape in shapes)
+    source = source + torch.tensor([8.0, -5, 0])
+    warp, tree = Warp.between(source, target), KDTree(target)
+    assert tree.query(source + warp.displacement(source))[0].mean() < 0.5 * tree.query(source)[0].mean()
+    points = torch.tensor(rng.uniform(-100, 100, (500, 3)), dtype=torch.float32)
+    slopes = [step + warp.displacement(points + step) - warp.displacement(points) for step in torch.eye(3)]
+    assert torch.stack(slopes, 1).det().min() > 0
+    assert warp.displacement(points + 400).abs().max() < 0.01
 
 
 def test_a_crop_keeps_its_place_and_covers_its_box(rng):

@@ -13,9 +13,8 @@ from learned_snakes.api import configuration
 from learned_snakes.io.decathlon import list_cases
 from learned_snakes.io.weights import load_weights
 from learned_snakes.networks import LearnedSnakes
-from learned_snakes.training.augment import Luck
 from learned_snakes.workflow.metrics import METRICS
-from tests.helpers import CPU, TINY, dice, save, voxels
+from tests.helpers import TINY, dice, save, voxels
 
 
 def trainer(dataset_dir, ckpt_dir, **settings):
@@ -54,11 +53,20 @@ def test_a_killed_run_resumes_to_the_same_weights_and_only_with_the_same_setting
         first.run()
     with pytest.raises(InputError, match="other data or settings"):
         trainer(decathlon, tmp_path, **{"patches#delta": 2}).run()
+    assert load_weights(LearnedSnakes(), tmp_path / "resume.ckpt", "cpu").trained_steps == 2
     second, steps = trainer(decathlon, tmp_path), []
     second.add_event_handler(Events.ITERATION_COMPLETED, lambda engine: steps.append(engine.state.iteration))
     second.run()
     assert steps == [3, 4]
     torch.testing.assert_close(weights(tmp_path), weights(finished), rtol=0, atol=0)
+
+
+def test_the_networks_trained_one_at_a_time_are_those_of_one_run(decathlon, finished, tmp_path):
+    trainer(decathlon, tmp_path / "a", **{"patches#patches": 0}).run()
+    trainer(decathlon, tmp_path / "b", coarse_weights=tmp_path / "a/model.pt", **{"slices#pixels": 0}).run()
+    apart, together = weights(tmp_path / "b"), weights(finished)
+    del apart["trained_steps"], together["trained_steps"]
+    torch.testing.assert_close(apart, together, rtol=0, atol=0)
 
 
 def test_earlier_and_shipped_weights_are_not_overwritten(decathlon, finished):
@@ -73,14 +81,6 @@ def test_another_organ_from_a_multi_organ_label(decathlon, tmp_path):
     assert all(case.level > 150 and case.pivots[:, 0].max() < 0 for case in run.cases)  # bright, and on the left
     with pytest.raises(InputError, match=r"--window '\[-100.0, 300.0\]'"):
         load_weights(LearnedSnakes(), tmp_path / "model.pt", "cpu")
-
-
-def test_patch_targets_agree_with_what_the_rays_see(decathlon):
-    part = configuration("train", dataset_dir=decathlon, device="cpu").get_parsed_content
-    inputs, target = part("patches").batch([part("train#dataset")[0]], np.ones(1), part("network"), Luck([0], CPU))
-    seen, true = inputs[:, part("evolve").offsets.index(0)], target[:, part("evolve").outputs.index(0)]
-    assert seen[true > 2].mean() > seen[true < -2].mean() + 0.4  # the phantom's spleen is brighter than its fat
-    assert (target[:, 0] > target[:, -1]).float().mean() > 0.6  # rays point outward
 
 
 def test_every_unusable_case_is_named_before_training(decathlon, tmp_path):

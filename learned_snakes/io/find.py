@@ -12,6 +12,7 @@ from learned_snakes.io.scan import Source
 
 NIFTI = (".nii.gz", ".nii")
 EXTENSIONS = (*NIFTI, ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")
+PREVIEW = "_preview.jpg"  # the ending of the overlay beside each mask that we write
 
 
 @dataclass
@@ -31,7 +32,7 @@ def scan_name(path: Path) -> str:
 
 
 def _is_our_mask(path: Path) -> bool:
-    return path.name.startswith(f"{path.parent.name}_") and path.with_name(f"{scan_name(path)}_preview.jpg").exists()
+    return path.name.startswith(f"{path.parent.name}_") and path.with_name(f"{scan_name(path)}{PREVIEW}").exists()
 
 
 def find_scans(root: Path) -> Found:

@@ -22,11 +22,17 @@ def read_checkpoint(path: Path) -> Mapping[str, Any]:
     return content
 
 
+def _weights(path: Path) -> Mapping[str, Any]:
+    """A finished run's weights, or those in an unfinished run's snapshot."""
+    content = read_checkpoint(path)
+    return content.get("network", content)
+
+
 def load_weights(network: LearnedSnakes, path: Path, device: torch.device | str, hint: str = "") -> LearnedSnakes:
     """Fill a network from a checkpoint and make it ready for inference. ``hint`` says how to get a missing one."""
     if not path.is_file():
         raise InputError(f"no weights at {path.absolute()}. {hint}".strip())
-    weights = read_checkpoint(path)
+    weights = _weights(path)
     try:
         network.load_state_dict(weights)
     except InputError as error:
@@ -37,7 +43,7 @@ def load_weights(network: LearnedSnakes, path: Path, device: torch.device | str,
 def load_coarse_weights(network: LearnedSnakes, path: Path) -> None:
     """Take a checkpoint's coarse network, and leave the U-Net as it is."""
     kept = {key: value for key, value in network.state_dict().items() if key.startswith("evolution.")}
-    network.load_state_dict({k: v for k, v in read_checkpoint(path).items() if not k.startswith("evolution.")} | kept)
+    network.load_state_dict({k: v for k, v in _weights(path).items() if not k.startswith("evolution.")} | kept)
 
 
 def save_weights(network: LearnedSnakes, path: Path) -> None:

@@ -56,7 +56,9 @@ def shadows(points: Tensor, strength: float, luck: Luck) -> Tensor:
     """Streaks in HU at positions (N, C, h, w, 3): bands along axial lines, as arms beside the body cast."""
     count = len(points)
     angle, period = luck.uniform(count, 0, np.pi), luck.uniform(count, 12, 70)
-    across = points[..., 0] * angle.cos() + points[..., 1] * angle.sin() + points[..., 2] * luck.uniform(count, -0.4, 0.4)
+    across = (
+        points[..., 0] * angle.cos() + points[..., 1] * angle.sin() + points[..., 2] * luck.uniform(count, -0.4, 0.4)
+    )
     phase = across * (2 * np.pi / period) + luck.uniform(count, 0, 2 * np.pi)
     return (phase.sin() + 0.5 * (2.7 * phase).sin() - 0.5) * luck.uniform(count, 0, strength, 0.3)
 

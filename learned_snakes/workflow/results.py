@@ -10,12 +10,13 @@ from typing import Any
 
 from learned_snakes.errors import InputError
 from learned_snakes.io.files import write_json
+from learned_snakes.io.find import PREVIEW
 from learned_snakes.io.scan import Source
 from learned_snakes.report.mesh import MESH_FORMATS
 from learned_snakes.transforms.step import check_option
 from learned_snakes.workflow.fingerprint import fingerprint
 
-MASK, PREVIEW, PICTURE = ".nii.gz", "_preview.jpg", "_evolution.png"
+MASK, PICTURE = ".nii.gz", "_evolution.png"
 
 
 def identity(source: Source) -> str:
