@@ -1,6 +1,7 @@
 """The contracts of MONAI's bundle tools, the model zoo and MONAI Label."""
 
 import copy
+import hashlib
 import json
 import shutil
 import sysconfig
@@ -11,7 +12,6 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
-from monai.data import MetaTensor
 from monai.transforms import SaveImaged
 
 import learned_snakes
@@ -40,6 +40,12 @@ def test_metadata_and_weights_are_as_the_zoo_wants_them():
     assert metadata["version"] == learned_snakes.__version__ and metadata["version"] in metadata["changelog"]
     assert "+" not in metadata["pytorch_version"]
     assert list(WEIGHTS.parent.glob("*.[pt][ts]")) == [WEIGHTS] and WEIGHTS.stat().st_size <= 16 * 2**20
+
+
+def test_the_default_network_still_takes_checkpoints_of_format_1():
+    weights = configuration("inference").get_parsed_content("network_def").state_dict()
+    layout = sorted((name, *tensor.shape) for name, tensor in weights.items())
+    assert hashlib.sha256(str(layout).encode()).hexdigest()[:16] == "78ecc6a53c72f3b6"
 
 
 def test_training_and_inference_configure_the_same_method():
@@ -107,19 +113,6 @@ def test_missing_or_mismatched_weights_are_errors(phantom, tmp_path):
             learned_snakes.segment(image, weights=tmp_path / f"{name}.pt")
     with pytest.raises(InputError, match="do not fit"):
         LearnedSnakes().load_state_dict({"model": good}, strict=False)
-
-
-@pytest.mark.parametrize("step", [{}, {"normals#neighbours": 8, "evolve#iterations": 2}])
-def test_every_tensor_is_made_on_the_scans_device(phantom, step):
-    part = configuration("inference", device="cpu", **step).get_parsed_content
-    inferer, network = part("inferer"), part("network")
-    image = MetaTensor(torch.from_numpy(phantom.hu), torch.from_numpy(phantom.affine))[None, None]
-    with torch.device("meta"):  # a tensor made without a device would land here, and fail to mix
-        result = inferer.segment(phantom.result.segmentation.scan, network)
-        mask = result.mask(result.field)
-    assert mask.device == image.device and dice(mask, phantom.mask) > 0.98
-    with torch.autocast("cpu"):
-        assert torch.equal(inferer(image, network).as_tensor()[0, 0], mask)
 
 
 def test_monai_labels_way_of_calling(phantom, tmp_path):

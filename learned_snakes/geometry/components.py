@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+JUMPS = 6  # each halves the chains of roots. The number is fixed, since asking whether to go on would stall a GPU
+
 
 def label_components(mask: Tensor) -> Tensor:
     """Give each face-connected part of a 3D mask a positive number of its own, and the background 0."""
@@ -19,8 +21,8 @@ def label_components(mask: Tensor) -> Tensor:
     root = torch.arange(int(runs.max()) + 1, device=mask.device)
     while not torch.equal(*(ends := root[edges])):
         root.scatter_reduce_(0, ends.amax(0), ends.amin(0), "amin")
-        while not torch.equal(root, above := root[root]):
-            root = above
+        for _ in range(JUMPS):
+            root = root.index_select(0, root)
     return root.int().index_select(0, runs.flatten()).view(mask.shape)
 
 

@@ -1,0 +1,47 @@
+"""What can be checked of the CUDA path without a GPU, and the comparison to run with one."""
+
+import nibabel as nib
+import pytest
+import torch
+from monai.data import MetaTensor
+from torch.overrides import TorchFunctionMode
+
+from learned_snakes import segment
+from learned_snakes.api import configuration
+from tests.helpers import dice, voxels
+
+
+@pytest.mark.parametrize("step", [{}, {"normals#neighbours": 8, "evolve#iterations": 2}])
+def test_every_tensor_is_made_on_the_scans_device(phantom, step):
+    part = configuration("inference", device="cpu", **step).get_parsed_content
+    inferer, network = part("inferer"), part("network")
+    image = MetaTensor(torch.from_numpy(phantom.hu), torch.from_numpy(phantom.affine))[None, None]
+    with torch.device("meta"):  # a tensor made without a device would land here, and fail to mix
+        result = inferer.segment(phantom.result.segmentation.scan, network)
+        mask = result.mask(result.field)
+    assert mask.device == image.device and dice(mask, phantom.mask) > 0.98
+    with torch.autocast("cpu"):
+        assert torch.equal(inferer(image, network).as_tensor()[0, 0], mask)
+
+
+def test_only_a_few_numbers_at_a_time_leave_the_device(phantom):
+    sizes = []
+
+    class Watch(TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            if function.__name__ in ("cpu", "numpy", "tolist", "__array__"):
+                sizes.append(arguments[0].numel())
+            return function(*arguments, **(options or {}))
+
+    part = configuration("inference", device="cpu").get_parsed_content
+    inferer, network = part("inferer"), part("network")
+    with Watch():
+        result = inferer.segment(phantom.result.segmentation.scan, network)
+        result.mask(result.field)
+    assert 0 < len(sizes) < 30 and max(sizes) <= 6  # a box's two corners
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_cuda_gives_the_cpus_mask(sample):
+    image = nib.Nifti1Image(sample.hu, sample.affine)
+    assert dice(*(voxels(segment(image, device=device).mask) for device in ("cpu", "cuda"))) >= 0.999
