@@ -42,6 +42,11 @@ class Luck:
         return turn * np.exp(self.numbers.uniform(-scale, scale) + self.numbers.uniform(-scale, scale, 3) / 2)
 
 
+def unenhanced(hu: Tensor) -> Tensor:
+    """HU as they might be without contrast agent: all soft tissue is alike, and fat and bone are as they were."""
+    return hu - 0.88 * (hu - 35).clamp(0, 195) + 3.8 * (hu - 230).clamp(0, 45)
+
+
 def _extremes(hu: Tensor, reach: int) -> tuple[Tensor, Tensor]:
     """The least and the greatest of the samples (N, C, h, w) within ``reach`` channels of each."""
     low, high = hu.clone(), hu.clone()
@@ -109,6 +114,24 @@ def vary_neighbours(hu: Tensor, shares: Tensor, level: float, luck: Luck) -> Ten
     disguise = level + luck.uniform(count, -25, 45) + luck.smooth(plane, hu.shape[2] // 3) * luck.uniform(count, 0, 30)
     cover = shares * (3 * luck.smooth(plane, hu.shape[2] // 8) + 1).sigmoid() * luck.uniform(count, 0.6, 1, 0.35)
     return hu + (cover * (disguise - hu)).sum(0)
+
+
+def swell_neighbour(values: Tensor, points: Tensor, centre: Tensor, group: int, level: float, luck: Luck) -> Tensor:
+    """Let a neighbour that looks like the organ bulge into it, as a full stomach does, with a thin line of fat between.
+
+    ``values`` (HU, the organ's share, the neighbours' shares) were sampled at ``points`` (C, h, w, 3).
+    """
+    rng, away = luck.numbers, points - centre
+    depth = rng.uniform(25, 50) - (away * away.new_tensor(rng.uniform(0.7, 1.2, 3))).norm(dim=-1)
+    yields = 1 - ((values[0] - 200) / 50).clamp(0, 1)  # bone does not
+    inside, rim = (depth / 1.2).sigmoid() * yields, torch.exp(-(depth / 3.5).square()) * yields * (1 - values[group])
+    mottle, fill = luck.smooth((1, *depth.shape), depth.shape[1] // 2)[0], level + rng.uniform(-35, 25)
+    gas = ((away[..., 1] + rng.uniform(-50, 20)) / 20 + mottle - 1).clamp(0, 1)  # it rises to the front
+    swollen = values * (1 - inside)
+    swollen[0] += inside * (fill + rng.uniform(0, 12) * mottle - gas * rng.uniform(0.3, 1) * (fill - KNOTS[0]))
+    swollen[0] -= rim * rng.uniform(0.1, 0.6) * (swollen[0] - KNOTS[1]).clamp(min=0)
+    swollen[group] += inside
+    return swollen
 
 
 def remove_organ(hu: Tensor, organ: Tensor, luck: Luck) -> Tensor:

@@ -11,23 +11,28 @@ from torch import Tensor
 
 from learned_snakes.geometry.components import fill_holes
 from learned_snakes.geometry.distance import signed_distance
-from learned_snakes.geometry.downsample import average_down
+from learned_snakes.geometry.downsample import average_down, windowed
+from learned_snakes.geometry.surface import thin_out
 from learned_snakes.geometry.volume import Volume, occupied_box
 from learned_snakes.io.labels import read_labelled
 from learned_snakes.phantom import SPLEEN, make_phantom
+from learned_snakes.training.augment import unenhanced
 from learned_snakes.transforms import Binarized, Downsampled, EquidistantSurfaced, EstimateNormalsd, Evolved, Unitsd
 
 MAX_THICKNESS = 8.0  # of the thick-sliced copy, in mm
+CONTACT = 25.0  # a neighbour this near to the organ can swell into it, in mm
 
 
 @dataclass(frozen=True)
 class Case:
     small: Volume  # channels: HU, the organ's share of each cell, then each group of neighbours' share
+    plain: Volume  # HU on that grid, with the contrast agent taken out before averaging
     sources: Sequence[Volume]  # HU round the organ: as scanned, with thicker slices, and at low resolution
     distance: Volume  # the true signed distance round the organ
     pivots: Tensor
     normals: Tensor
     level: float  # the organ's median HU
+    contacts: Tensor  # (N, 3): places in the neighbours that lie near the organ
 
 
 @dataclass
@@ -86,6 +91,7 @@ class PrepareCased(Transform):
         limit = self.evolve.tau + 3
         return Case(
             small.holding(torch.stack([small.data, *shares])),
+            self.downsample.shrink(image.holding(unenhanced(windowed(image.data, self.window))), self.window),
             (
                 source,
                 average_down(source, thick, self.window),
@@ -95,4 +101,11 @@ class PrepareCased(Transform):
             state["pivots"],
             state["normals"],
             float(state["level"]),
+            self._contacts(small, shares[1:], state["pivots"]),
         )
+
+    @staticmethod
+    def _contacts(small: Volume, shares: Sequence[Tensor], pivots: Tensor) -> Tensor:
+        places = small.grid.to_world((sum(shares, 0 * small.data) > 0.9).nonzero())
+        gaps = torch.cdist(places, thin_out(pivots, CONTACT / 3))
+        return places[gaps.amin(1) < CONTACT]

@@ -41,7 +41,7 @@ class PatchTask:
 
     encrypt: Encryptd
     evolve: Evolved
-    patches: int = 96
+    patches: int = 72
     iterations: int = 0
     displacement: float = 2.0
     strays: float = 0.12
@@ -54,7 +54,7 @@ class PatchTask:
     edge: int = 2
     delta: float = 0.5
     side_weight: float = 3.0
-    learning_rate: float = 4e-3
+    learning_rate: float = 3e-3
 
     @property
     def active(self) -> bool:

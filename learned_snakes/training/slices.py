@@ -10,7 +10,15 @@ from torch.nn import functional
 
 from learned_snakes.geometry.slices import VIEWS, slice_offsets
 from learned_snakes.networks import LearnedSnakes
-from learned_snakes.training.augment import Luck, remove_organ, shadows, vary_appearance, vary_neighbours
+from learned_snakes.training.augment import (
+    Luck,
+    remove_organ,
+    shadows,
+    swell_neighbour,
+    unenhanced,
+    vary_appearance,
+    vary_neighbours,
+)
 from learned_snakes.training.cases import Case
 from learned_snakes.training.shapes import warp_into
 from learned_snakes.transforms.coarse import MIRRORED, ORGAN, CoarseMaskd
@@ -27,6 +35,8 @@ class SliceTask:
         mirrored: the share of axial crops that are mirrored, to teach the network to notice that.
         removed: the share with the organ painted out.
         cut: the share from a scan that ends near the organ.
+        plain: the share without contrast agent.
+        crowded: the share in which a neighbour swells into the organ.
         streaks: the strongest shadows added, in HU.
         shapes: outlines from ``read_shapes``; the organ is warped into one of them in the ``reshaped`` share of crops.
     """
@@ -38,6 +48,8 @@ class SliceTask:
     mirrored: float = 0.25
     removed: float = 0.06
     cut: float = 0.25
+    plain: float = 0.18
+    crowded: float = 0.25
     streaks: float = 15.0
     shapes: Sequence[Tensor] = ()
     reshaped: float = 0.35
@@ -61,17 +73,13 @@ class SliceTask:
         view = views[0] if luck.hits(0.3) else str(luck.numbers.choice(views))
         flipped = channels > MIRRORED and view == "axial" and luck.hits(self.mirrored)
         points = self._positions(case, view, size, flipped, luck)
-        if luck.hits(0.2):  # thick slices
-            reach = points.new_tensor([0, 0, luck.numbers.uniform(0.3, 0.7) * self.coarse.cell[2]])
-            values = (case.small.sample(points + reach) + case.small.sample(points - reach)) / 2
-        else:
-            values = case.small.sample(points)
+        values, level = self._values(case, points, luck)
         hu, organ, others = values[:1], values[1:2], values[2:]
         others = others * (1 - organ)
-        hu = vary_neighbours(hu, others, case.level, luck)
+        hu = vary_neighbours(hu, others, level, luck)
         if luck.hits(self.removed):
             hu, organ = remove_organ(hu, organ, luck), 0 * organ
-        hu = vary_appearance(hu, organ, case.level, 10, luck)[0][0] + shadows(points[None], self.streaks, luck)[0]
+        hu = vary_appearance(hu, organ, level, 10, luck)[0][0] + shadows(points[None], self.streaks, luck)[0]
 
         target, weight = hu.new_zeros(2, channels, size, size)
         known, say = others[: max(channels - 2, 0), 1], 0.5 if flipped else 1.0
@@ -81,6 +89,21 @@ class SliceTask:
             target[MIRRORED] = flipped
             weight[MIRRORED] = (hu[1] > network.window[0] + 60) * (3 if flipped else 1)  # they are the fewer
         return network.scaled(hu), target, weight
+
+    def _values(self, case: Case, points: Tensor, luck: Luck) -> tuple[Tensor, float]:
+        """The channels of ``case.small`` at some positions, and the organ's level in them."""
+        layers, level = points[None], case.level
+        if luck.hits(0.2):  # thick slices
+            reach = points.new_tensor([0, 0, luck.numbers.uniform(0.3, 0.7) * self.coarse.cell[2]])
+            layers = torch.stack([points + reach, points - reach])
+        values = case.small.sample(layers).mean(1)
+        if luck.hits(self.plain):
+            values[0], level = case.plain.sample(layers).mean(0), float(unenhanced(torch.tensor(level)))
+        if len(case.contacts) and luck.hits(self.crowded):
+            centre = case.contacts[luck.numbers.integers(len(case.contacts))]
+            group = 2 + int(case.small.sample(centre[None, None])[2:].argmax())
+            values = swell_neighbour(values, points, centre + 6 * luck.normal(3), group, level, luck)
+        return values, level
 
     def _positions(self, case: Case, view: str, size: int, flipped: bool, luck: Luck) -> Tensor:
         rng, cell, box = luck.numbers, self.coarse.cell, case.small.grid.box
