@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from learned_snakes.api import configuration
@@ -14,6 +15,7 @@ from learned_snakes.geometry.downsample import average_down
 from learned_snakes.geometry.volume import Box, Volume, occupied_box
 from learned_snakes.io.find import scan_name
 from learned_snakes.io.labels import read_labelled
+from learned_snakes.training.augment import unenhanced
 from learned_snakes.transforms.coarse import mirrored
 from learned_snakes.workflow.evaluation import table
 from learned_snakes.workflow.metrics import dice
@@ -23,20 +25,29 @@ Pair = tuple[Volume, Volume]  # a scan and its label
 EVERYTHING = (-1e4, 1e4)
 
 
-def noisy(image: Volume, label: Volume) -> Pair:
+def noisy(image: Volume, label: Volume, hu: float = 30) -> Pair:
     noise = torch.randn(image.data.shape, generator=torch.Generator().manual_seed(0))
-    return image.holding(image.data + 30 * noise), label
+    return image.holding(image.data + hu * noise), label
 
 
-def thicker(image: Volume, label: Volume) -> Pair:
+def _coarser(image: Volume, label: Volume, spacing: ArrayLike) -> Pair:
     """The new label is the inside of the old one's signed distance, averaged as the scan is."""
-    spacing = image.grid.spacing
-    spacing[spacing.argmax()] *= 2
     near = signed_distance(label.crop(occupied_box(label).grown(20)), 8)
     distance = torch.full(label.data.shape, -8.0)
     distance[label.grid.region(near.grid.box)] = near.data
     thick = average_down(label.holding(distance), spacing, EVERYTHING)
     return average_down(image, spacing, EVERYTHING), thick.holding(thick.data > 0)
+
+
+def thicker(image: Volume, label: Volume) -> Pair:
+    spacing = image.grid.spacing
+    spacing[spacing.argmax()] *= 2
+    return _coarser(image, label, spacing)
+
+
+def plain(image: Volume, label: Volume) -> Pair:
+    image, label = _coarser(image.holding(unenhanced(image.data.float())), label, 3)
+    return noisy(image, label, 8)
 
 
 def _turn(label: Volume, axis: str) -> np.ndarray:
@@ -59,9 +70,12 @@ def turned(image: Volume, label: Volume) -> Pair:
     return Volume(image.data, affine), Volume(label.data, affine)
 
 
-def halved(upper: bool) -> Callable[[Volume, Volume], Pair]:
+def cut(share: float, upper: bool) -> Callable[[Volume, Volume], Pair]:
+    """Keep the upper or the lower part of the scan, with this share of the organ in it."""
+
     def alter(image: Volume, label: Volume) -> Pair:
-        box, height = image.grid.box, float(label.grid.to_world(label.data.nonzero())[:, 2].median())
+        box, heights = image.grid.box, label.grid.to_world(label.data.nonzero())[:, 2]
+        height = np.quantile(heights, 1 - share if upper else share)
         kept = Box(np.r_[box.low[:2], height], box.high) if upper else Box(box.low, np.r_[box.high[:2], height])
         return image.crop(kept), label.crop(kept)
 
@@ -89,10 +103,12 @@ ALTERATIONS: dict[str, Callable[[Volume, Volume], Pair]] = {
     "unaltered": lambda image, label: (image, label),
     "30 HU of noise": noisy,
     "doubled slice thickness": thicker,
+    "no contrast agent, 3 mm voxels": plain,
     "slices 20 degrees oblique": oblique,
     "patient turned 20 degrees": turned,
-    "upper half only": halved(upper=True),
-    "lower half only": halved(upper=False),
+    "upper half only": cut(0.5, upper=True),
+    "lower half only": cut(0.5, upper=False),
+    "top quarter only": cut(0.25, upper=True),
     "tight crop, 5 mm margin": tight,
     "left and right mirrored": lambda image, label: (mirrored(image), mirrored(label)),
     "organ painted out": painted_out,

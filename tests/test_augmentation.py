@@ -6,7 +6,7 @@ import torch
 
 from learned_snakes import InputError
 from learned_snakes.api import configuration
-from learned_snakes.training.augment import Luck, shadows, vary_appearance
+from learned_snakes.training.augment import Luck, shadows, swell_neighbour, unenhanced, vary_appearance
 from learned_snakes.training.shapes import read_shapes, warp_into
 from tests.helpers import CPU, SHARED, ellipsoid, needs_shared, save
 
@@ -42,6 +42,21 @@ def test_another_contrast_leaves_a_blurred_edge_half_way_between_its_tissues():
     hu, _ = vary_appearance(profile, 0 * profile, 150, 0, Luck([0], CPU), edge=2)
     assert hu[:, 0].min() < 70 and hu[:, 0].max() > 170
     torch.testing.assert_close(hu[:, 3], (hu[:, 0] + hu[:, -1]) / 2, atol=1e-3, rtol=0)
+
+
+def test_without_contrast_agent_soft_tissues_are_alike_and_fat_and_bone_stay():
+    hu = unenhanced(torch.tensor([-125.0, -90, 30, 110, 200, 275]))
+    torch.testing.assert_close(hu, torch.tensor([-125.0, -90, 30, 44, 55, 275]), atol=1, rtol=0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_swollen_neighbour_takes_the_organs_place_behind_a_dark_line(seed):
+    points = torch.cartesian_prod(torch.zeros(1), torch.arange(-90.0, 1), torch.arange(-20.0, 20)).view(1, 91, 40, 3)
+    organ = torch.tensor([100.0, 1, 0]).view(3, 1, 1, 1).expand(3, 1, 91, 40)
+    hu, own, other = swell_neighbour(organ, points, torch.zeros(3), 2, 100, Luck([seed], CPU))[:, 0, :, 20]
+    torch.testing.assert_close(own + other, torch.ones(91))
+    assert other[-1] > 0.99 and own[0] > 0.99 and hu[0] == pytest.approx(100, abs=0.1)
+    assert hu[(own - 0.5).abs().argmin()] < 95
 
 
 def test_shadows_vary_along_a_ray_and_mostly_darken():

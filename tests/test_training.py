@@ -79,6 +79,8 @@ def test_another_organ_from_a_multi_organ_label(decathlon, tmp_path):
     run = trainer(decathlon, tmp_path, organ="left_kidney", label_dir="organsTr", label_id=3, window=[-100, 300])
     run.run()
     assert all(case.level > 150 and case.pivots[:, 0].max() < 0 for case in run.cases)  # bright, and on the left
+    for case in run.cases:  # the kidneys are also a group of neighbours, but the organ must not swell into itself
+        assert len(case.contacts) == 0 or case.small.sample(case.contacts[None])[1].max() < 0.5
     with pytest.raises(InputError, match=r"--window '\[-100.0, 300.0\]'"):
         load_weights(LearnedSnakes(), tmp_path / "model.pt", "cpu")
 

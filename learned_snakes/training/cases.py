@@ -101,11 +101,11 @@ class PrepareCased(Transform):
             state["pivots"],
             state["normals"],
             float(state["level"]),
-            self._contacts(small, shares[1:], state["pivots"]),
+            _contacts(small.holding(torch.stack(shares)), state["pivots"]),
         )
 
-    @staticmethod
-    def _contacts(small: Volume, shares: Sequence[Tensor], pivots: Tensor) -> Tensor:
-        places = small.grid.to_world((sum(shares, 0 * small.data) > 0.9).nonzero())
-        gaps = torch.cdist(places, thin_out(pivots, CONTACT / 3))
-        return places[gaps.amin(1) < CONTACT]
+
+def _contacts(shares: Volume, pivots: Tensor) -> Tensor:
+    """Cells near the pivots that a neighbour fills. The organ, the first channel, may itself be in a group."""
+    places = shares.grid.to_world(((shares.data[1:].sum(0) > 0.9) & (shares.data[0] < 0.5)).nonzero())
+    return places[torch.cdist(places, thin_out(pivots, CONTACT / 3)).amin(1) < CONTACT]

@@ -121,7 +121,7 @@ class SliceTask:
         warp = luck.smooth((1, 3, size, size), size // 10).movedim(1, -1) * rng.uniform(0, 1.3)
         points = centre + (offsets @ organ.new_tensor(pose.T) + warp) * pixel
         if self.shapes and luck.hits(self.reshaped):
-            moves = warp_into(self.shapes[rng.integers(len(self.shapes))], case.pivots, luck).displacement(points)
+            moves = warp_into(self.shapes[int(rng.integers(len(self.shapes)))], case.pivots, luck).displacement(points)
             points = points + moves - moves[1, size // 2, size // 2]
         elif luck.hits(0.4):  # a smaller or a larger organ
             away = points - organ
