@@ -41,6 +41,13 @@ def test_only_a_few_numbers_at_a_time_leave_the_device(phantom):
     assert 0 < len(sizes) < 30 and max(sizes) <= 6  # a box's two corners
 
 
+def test_float16_networks_give_the_same_mask(sample):
+    result = segment(nib.Nifti1Image(sample.hu, sample.affine), **{"inferer#half": True})
+    agreement = dice(voxels(result.mask), sample.mask)
+    print(f"float16 against float32: Dice {agreement:.4f}")
+    assert agreement >= 0.999
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_cuda_gives_the_cpus_mask(sample):
     image = nib.Nifti1Image(sample.hu, sample.affine)
