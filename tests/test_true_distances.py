@@ -39,8 +39,9 @@ def recovered(label, preset, voxelize=None):
     small.affine[:2, 3] += [1.5, -1.3]
     truth = signed_distance(label, part("evolve").tau + 1)
     state = part("binarize")({"image": label, "small": small, "probability": small, "truth": truth})
-    for step in [*part("inferer").cycle[:-1], voxelize or part("voxelize")] * part("inferer").rounds:
-        state = step(state)
+    for left in reversed(range(part("inferer").rounds)):
+        for step in [*part("inferer").cycle[:-1], voxelize or part("voxelize")]:
+            state = step({**state, "draft": left > 0})
     points = label.grid.points(label.data.device)
     return dice((state["field"].sample(points) > 0) & state["field"].grid.contains(points), label.data)
 
@@ -64,15 +65,17 @@ def test_either_voxelizer_works_with_either_evolution(preset, voxelize, cut):
     assert recovered(label, preset, voxelize) > 0.95
 
 
-@pytest.mark.parametrize(("belief", "kept"), [(0.6, False), (0.95, True)])
-def test_a_lump_on_a_thin_neck_stays_only_if_the_coarse_network_is_sure(belief, kept):
+@pytest.mark.parametrize(
+    ("neck", "belief", "kept"), [(4, 0.7, False), (4, 0.95, True), (8, 0.55, False), (8, 0.7, True)]
+)
+def test_a_lump_on_a_neck_stays_only_if_the_coarse_network_believes_in_it(neck, belief, kept):
     space = ellipsoid((45, 20, 20))
     x, y, z = space.grid.points(space.data.device).unbind(-1)
     organ, lump = (x + 20) ** 2 + y**2 + z**2 < 20**2, (x - 15) ** 2 + y**2 + z**2 < 11**2
-    label = space.holding(organ | lump | ((x.abs() < 10) & (y**2 + z**2 < 2**2)))
+    label = space.holding(organ | lump | ((x.abs() < 10) & (y**2 + z**2 < (neck / 2) ** 2)))
     truth = signed_distance(label, 6)
     probability = label.holding(label.data * (1 - (x > 2) * (1 - belief)))
-    state = {"image": label, "field": truth, "truth": truth, "probability": probability}
+    state = {"image": label, "field": truth, "truth": truth, "probability": probability, "draft": neck > 5}
     for step in (EquidistantSurfaced(spacing=8), EstimateNormalsd(), Encryptd(), TrueEvolved(), VoteVoxelized()):
         state = step(state)
     found = state["field"].resampled(label.grid).data > 0

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from learned_snakes.geometry.alpha_shape import alpha_shell, fill_shell, log_density
 from learned_snakes.geometry.components import label_components, largest_component
@@ -26,6 +27,7 @@ class VoteVoxelized(Step):
         offset: moves the surface outward. Averaging shrinks a convex shape; the default undoes that in the mean
             volume of the training patients.
         neck: a lump that hangs on by a neck thinner than this is cut off, unless the coarse network is ``sure`` of it.
+        likely: in every round but the last, a lump less probable than this is also cut off a neck twice as thick.
         draft_spacing: in every round but the last, the grid is at least this coarse.
     """
 
@@ -35,6 +37,7 @@ class VoteVoxelized(Step):
     offset: float = 0.1
     neck: float = 5.0
     sure: float = 0.8
+    likely: float = 0.65
     draft_spacing: float = 2.5
 
     def update(self, state: State) -> State:
@@ -43,24 +46,29 @@ class VoteVoxelized(Step):
         box = occupied_box(field).grown(self.margin).within(state["image"].grid.box)
         prior = field.resampled(Grid.covering(box, spacing))
         mean = vote(state["readings"][-1], prior, self.prior_weight)
-        return {"field": one_solid(self._without_leaks(mean.holding(mean.data + self.offset), state))}
+        field = mean.holding(mean.data + self.offset)
+        field = self._without_leaks(field, field.data, self.neck, self.sure, state["probability"])
+        if state.get("draft"):  # the field is clipped, so depths for a wider neck are measured afresh
+            depth = distance_to(field.data <= 0, spacing, self.neck + 1, 0.5)
+            field = self._without_leaks(field, depth, 2 * self.neck, self.likely, state["probability"])
+        return {"field": one_solid(field)}
 
-    def _without_leaks(self, field: Volume, state: State) -> Volume:
+    def _without_leaks(self, field: Volume, depth: Tensor, neck: float, least: float, probability: Volume) -> Volume:
         """Where the coarse mask took in part of a neighbour, evolution leaves that part as a lump on a neck."""
-        labels = label_components(field.data > self.neck / 2)
+        labels = label_components(depth > neck / 2)
         cells = labels.nonzero()
         if not len(cells):
             return field
         ids = labels[cells.unbind(1)]
-        belief = torch.bincount(ids, state["probability"].sample(field.grid.to_world(cells)[None])[0])
+        belief = torch.bincount(ids, probability.sample(field.grid.to_world(cells)[None])[0])
         sizes = torch.bincount(ids)
         lumps = sizes * field.grid.cell_volume > 2 * self.neck**3  # and not a tip's swelling
-        leaks = lumps & (belief < self.sure * sizes)
+        leaks = lumps & (belief < least * sizes)
         leaks[belief.argmax()] = False
         if not leaks.any():
             return field
         spacing, cores = field.grid.spacing, leaks[labels]
-        reach = self.neck / 2 + 2 * spacing.max()
+        reach = neck / 2 + 2 * spacing.max()
         to_leak, to_organ = (distance_to(seeds, spacing, reach) for seeds in (cores, (labels > 0) & ~cores))
         return field.holding(torch.where(to_leak < to_organ, -field.data.abs(), field.data))
 
