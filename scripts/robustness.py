@@ -109,6 +109,7 @@ ALTERATIONS: dict[str, Callable[[Volume, Volume], Pair]] = {
     "upper half only": cut(0.5, upper=True),
     "lower half only": cut(0.5, upper=False),
     "top quarter only": cut(0.25, upper=True),
+    "top 40% only, no contrast agent, 3 mm voxels": lambda *pair: cut(0.4, upper=True)(*plain(*pair)),
     "tight crop, 5 mm margin": tight,
     "left and right mirrored": lambda image, label: (mirrored(image), mirrored(label)),
     "organ painted out": painted_out,
@@ -137,7 +138,7 @@ def main() -> None:
         image, mask, _ = read_labelled(entry, evaluation.label_id)
         label = image.holding(mask)
         column = {name: outcome(*alter(image, label)) for name, alter in ALTERATIONS.items()}
-        for surface.spacing in (8, 18, 24):
+        for surface.spacing in (8, 12, 24):
             column[f"pivots {surface.spacing} mm apart"] = outcome(image, label)
         surface.spacing = usual
         for name, value in column.items():

@@ -28,7 +28,7 @@ def itk_geometry(path):
 
 
 def test_the_shipped_weights_find_the_spleen(sample):
-    assert dice(sample.mask, sample.label) >= 0.95
+    assert dice(sample.mask, sample.label) >= 0.96
     assert sample.result.measurements["status"] == "ok"
 
 

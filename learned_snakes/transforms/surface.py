@@ -21,7 +21,7 @@ class EquidistantSurfaced(Step):
     """
 
     depth: int = 0
-    spacing: float = 13.0
+    spacing: float = 16.0
     placement: str = "equidistant"
     seed: int = 0
     draft_spacing: float = 20.0

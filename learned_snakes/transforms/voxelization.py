@@ -32,7 +32,7 @@ class VoteVoxelized(Step):
     """
 
     spacing: float = 1.5
-    margin: float = 10.0
+    margin: float = 8.0
     prior_weight: float = 0.05
     offset: float = 0.1
     neck: float = 5.0
