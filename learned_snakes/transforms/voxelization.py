@@ -24,8 +24,8 @@ class VoteVoxelized(Step):
         spacing: of that grid.
         margin: how far the grid reaches past the organ found so far.
         prior_weight: the say of the field found so far, where a ray in a patch's middle has about 1.
-        offset: moves the surface outward. Averaging shrinks a convex shape; the default undoes that in the mean
-            volume of the training patients.
+        offset: moves the surface outward. Averaging shrinks a convex shape; the default about undoes that in the
+            mean volume of the training patients.
         neck: a lump that hangs on by a neck thinner than this is cut off, unless the coarse network is ``sure`` of it.
         likely: in every round but the last, a lump less probable than this is also cut off a neck twice as thick.
         draft_spacing: in every round but the last, the grid is at least this coarse.
