@@ -66,7 +66,7 @@ def test_either_voxelizer_works_with_either_evolution(preset, voxelize, cut):
 
 
 @pytest.mark.parametrize(
-    ("neck", "belief", "kept"), [(4, 0.7, False), (4, 0.95, True), (8, 0.55, False), (8, 0.7, True)]
+    ("neck", "belief", "kept"), [(4, 0.7, False), (4, 0.95, True), (10, 0.55, False), (10, 0.7, True)]
 )
 def test_a_lump_on_a_neck_stays_only_if_the_coarse_network_believes_in_it(neck, belief, kept):
     space = ellipsoid((45, 20, 20))
