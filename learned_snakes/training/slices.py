@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from learned_snakes.geometry.slices import VIEWS, slice_offsets
+from learned_snakes.geometry.warp import radius
 from learned_snakes.networks import LearnedSnakes
 from learned_snakes.training.augment import (
     Luck,
@@ -125,7 +126,7 @@ class SliceTask:
             points = points + moves - moves[1, size // 2, size // 2]
         elif luck.hits(0.4):  # a smaller or a larger organ
             away = points - organ
-            reach = (case.pivots - organ).square().sum(1).mean()
+            reach = radius(case.pivots) ** 2
             points = points + rng.uniform(-0.35, 0.6) * away * torch.exp(-away.square().sum(-1, True) / (3 * reach))
         if luck.hits(self.cut):
             low, high = case.pivots.amin(0), case.pivots.amax(0)
